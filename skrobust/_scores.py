@@ -1,0 +1,48 @@
+"""Robustness scores that need only a model's probabilities."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from skrobust._typing import Array
+
+
+def _descending(log_proba: Array) -> Array:
+    """Sort each row, largest first, and end it with two impossible classes."""
+    padding = np.full((len(log_proba), 2), -np.inf)
+    return np.hstack([-np.sort(-log_proba, axis=1), padding])
+
+
+def _log_difference(larger: Array, smaller: Array) -> Array:
+    """Return log(exp(larger) - exp(smaller)), which is -inf at a tie."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        difference = larger + np.log(-np.expm1(smaller - larger))
+    return np.where(larger > smaller, difference, -np.inf)
+
+
+def log_conditional_score(log_proba: Array) -> Array:
+    """Return the log of the smallest KL change of probabilities that flips a class.
+
+    That change is -log(1 - d), with d = (sqrt(p1) - sqrt(p2))^2 for the top two.
+    """
+    ranked = _descending(log_proba)
+    first, second = ranked[:, 0] / 2, ranked[:, 1] / 2
+    log_d = 2 * _log_difference(first, second)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # Near d = 1, use 1 - d = 2 sqrt(p1 p2) + the other classes' probability.
+        others = logsumexp(ranked[:, 2:], axis=1)
+        far = np.log(-np.logaddexp(np.log(2) + first + second, others))
+        near = np.log(-np.log1p(-np.exp(log_d)))
+    return np.select([log_d < -40, log_d < -1], [log_d, near], far)
+
+
+def log_global_score(joint_log_proba: Array) -> Array:
+    """Return the log of the smallest contamination of the joint that flips a class.
+
+    That is gap / (1 + gap), for the gap between the top two joint probabilities.
+    A single class has no rival, and scores 1.
+    """
+    if joint_log_proba.shape[1] == 1:
+        return np.zeros(len(joint_log_proba))
+    ranked = _descending(joint_log_proba)
+    log_gap = _log_difference(ranked[:, 0], ranked[:, 1])
+    return log_gap - np.log1p(np.exp(log_gap))
