@@ -1,5 +1,19 @@
 """scikit-learn estimators for data that will shift or is scarce."""
 
+from skrobust._logistic._cv import KLRobustLogisticRegressionCV
+from skrobust._logistic._estimator import KLRobustLogisticRegression
+from skrobust._naive_bayes._estimator import RobustNaiveBayes
+from skrobust._robustness import robustness_score
+from skrobust._selective import SelectiveClassifier
+from skrobust._uncertainty import UncertaintyEnsemble
+
 __version__ = "0.1.0"
 
-__all__: list[str] = []
+__all__ = [
+    "KLRobustLogisticRegression",
+    "KLRobustLogisticRegressionCV",
+    "RobustNaiveBayes",
+    "SelectiveClassifier",
+    "UncertaintyEnsemble",
+    "robustness_score",
+]

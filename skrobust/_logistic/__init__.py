@@ -1,0 +1,1 @@
+"""Logistic regression against the worst distribution in a KL ball."""

@@ -1,0 +1,58 @@
+"""Products with one block of X, dense or sparse, extended by a column of ones.
+
+Parameters `theta` have shape (n_logits, n_features + 1), the intercept last. Values
+for each logit and row have shape (n_logits, n_rows), so that sums over classes run
+along contiguous memory.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from skrobust._typing import Array, Data
+
+
+def centred(X: Data, offset: Array) -> Data:
+    """Return X - offset in float64. A sparse X fills only the columns that move."""
+    if not offset.any():
+        return X.astype(np.float64, copy=False)
+    if not sparse.issparse(X):
+        return X - offset
+    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+    return X - ones @ sparse.csr_array(offset[None])
+
+
+def logits(X: Data, theta: Array) -> Array:
+    """Return theta [X, 1]'."""
+    product = np.ascontiguousarray(theta[:, :-1] @ X.T)
+    product += theta[:, -1:]
+    return product
+
+
+def pull_back(X: Data, values: Array) -> Array:
+    """Return values [X, 1]: the transpose of `logits`."""
+    result = np.empty((len(values), X.shape[1] + 1))
+    result[:, :-1] = values @ X
+    result[:, -1] = values.sum(axis=1)
+    return result
+
+
+def squared(X: Data) -> Data:
+    """Return the square of each entry."""
+    return X.multiply(X) if sparse.issparse(X) else np.square(X)
+
+
+def outer_rows(X: Data, values: Array) -> Data:
+    """Return the matrix whose row i is the flat outer product values_i [x_i, 1]."""
+    if sparse.issparse(X):
+        X = sparse.hstack([X, sparse.csr_array(np.ones((X.shape[0], 1)))], "csr")
+        return sparse.hstack([sparse.diags_array(row) @ X for row in values], "csr")
+    rows = np.empty((len(X), len(values), X.shape[1] + 1))
+    np.multiply(values.T[:, :, None], X[:, None, :], out=rows[:, :, :-1])
+    rows[:, :, -1] = values.T
+    return rows.reshape(len(X), -1)
+
+
+def gram(left: Data, right: Data) -> Array:
+    """Return left' right as an array."""
+    product = left.T @ right
+    return product.toarray() if sparse.issparse(product) else product

@@ -1,0 +1,190 @@
+"""The tilted loss and its derivatives, as sums over blocks of rows.
+
+At tilt c, the tilted loss is log(sum p exp(c l)) / c. With q ~ p exp(c l) and g the
+gradient of l, its gradient is E_q g, which changes with c at the rate Cov_q(g, l),
+and its Hessian is E_q Hessian(l) + c Cov_q(g). With groups, l is the mean loss of a
+row's group, which takes one more pass; nothing else changes but Cov_q(g).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skrobust._blocks import Block, Blocks
+from skrobust._kl_ball import Moments, tilt_values
+from skrobust._logistic._design import gram, logits, outer_rows, pull_back
+from skrobust._logistic._losses import Loss
+from skrobust._typing import Array, Data
+
+# Past this many parameters, no square matrix of them is formed.
+MAX_DENSE = 2_000
+
+
+class Sums(NamedTuple):
+    """Expectations under q over some rows. Those of disjoint blocks merge."""
+
+    moments: Moments
+    gradient: Array  # E_q g
+    drift: Array  # Cov_q(g, l)
+    second: Array | None  # E_q Hessian(l) and E_q g g' over rows, stacked
+    by_group: Data  # the sum of q g in each group, when `second` is there
+
+    def merge(self, other: "Sums") -> "Sums":
+        """Return the expectations over both blocks."""
+        moments, a, b = self.moments.merge(other.moments)
+        gradient, drift, second, by_group = (
+            None if left is None else a * left + b * right
+            for left, right in zip(self[1:], other[1:], strict=True)
+        )
+        distance = self.moments.mean - other.moments.mean
+        between = a * b * distance * (self.gradient - other.gradient)
+        return Sums(moments, gradient, drift + between, second, by_group)
+
+
+class Point(NamedTuple):
+    """The objective at one value of the parameters and of the tilt."""
+
+    theta: Array
+    sums: Sums
+    group_loss: Array | None
+    gradient: Array  # of the tilted loss plus the L2 term
+    penalty: float
+
+    @property
+    def moments(self) -> Moments:
+        """The moments of the losses under q."""
+        return self.sums.moments
+
+    @property
+    def tilt(self) -> float:
+        """The tilt c."""
+        return self.sums.moments.tilt
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss on some rows, and the penalty on its coefficients."""
+
+    rows: Blocks  # of (X, y, weight, group), with positive weights
+    n_rows: int
+    n_features: int
+    loss: Loss
+    group_weight: Array | None  # None for a ball over rows
+    fit_intercept: bool
+    l1: float
+    l2: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of theta."""
+        return self.loss.n_logits, self.n_features + 1
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are too many parameters to form the Hessian."""
+        return self.free.size > MAX_DENSE
+
+    @cached_property
+    def penalised(self) -> Array:
+        """The mask of the coefficients in theta."""
+        return np.broadcast_to(np.arange(self.shape[1]) < self.n_features, self.shape)
+
+    @cached_property
+    def free(self) -> Array:
+        """The mask of the entries of theta that may differ from zero."""
+        return self.penalised | self.fit_intercept
+
+    @cached_property
+    def centre(self) -> Array:
+        """The columns' weighted means, or zeros if no intercept can absorb them."""
+        if not self.fit_intercept:
+            return np.zeros(self.n_features)
+        total = self.rows.reduce(lambda X, y, p, group: pull_back(X, p[None])[0], add)
+        return total[:-1] / total[-1]
+
+    def evaluate(self, theta: Array, tilt: float, second: bool = False) -> Point:
+        """Return the derivatives at a point: on request, the second ones too."""
+        loss, group_loss = self.loss, self.group_loss(theta)
+
+        def block_sums(X: Data, y: Array, weight: Array, group: Array) -> Sums:
+            values, residual = loss(logits(X, theta), y)
+            if group_loss is not None:
+                values = group_loss[group]
+            moments, q = tilt_values(values, weight, tilt)
+            weighted = q * residual
+            gradient = pull_back(X, weighted)
+            drift = pull_back(X, weighted * (values - moments.mean))
+            if not second:
+                return Sums(moments, gradient, drift, None, None)
+            by_group = None
+            if group_loss is not None:
+                members = q, (group, np.arange(len(q)))
+                indicator = sparse.csr_array(members, (len(group_loss), len(q)))
+                by_group = indicator @ outer_rows(X, residual)
+            pieces = Blocks([(X, y, residual.T, q)]).split(_piece_rows(X, theta.size))
+            matrices = pieces.reduce(
+                lambda X, y, r, q: loss.second_moments(X, y, r.T, q), add
+            )
+            return Sums(moments, gradient, drift, matrices, by_group)
+
+        sums = self.rows.reduce(block_sums, Sums.merge)
+        coef = theta * self.penalised
+        penalty = self.l2 / 2 * np.vdot(coef, coef) + self.l1 * np.abs(coef).sum()
+        return Point(theta, sums, group_loss, sums.gradient + self.l2 * coef, penalty)
+
+    def group_loss(self, theta: Array) -> Array | None:
+        """Return each group's mean loss, or None for a ball over rows."""
+        if self.group_weight is None:
+            return None
+        loss = self.loss
+        return self.group_means(
+            self.rows, lambda X, y, p, group: (p * loss(logits(X, theta), y)[0], group)
+        )
+
+    def group_means(self, rows: Blocks, weighted: Callable[..., Block]) -> Array:
+        """Return group means, from a function that gives p * value, and the group."""
+        assert self.group_weight is not None
+        n_groups = len(self.group_weight)
+        totals = rows.map(weighted).reduce(
+            lambda values, group: np.bincount(group, values, n_groups), add
+        )
+        return totals / self.group_weight
+
+    def hessian_parts(self, point: Point) -> tuple[Array, Array]:
+        """Return H0, the Hessian at fixed q, and the ball's Cov_q(g), as matrices."""
+        sums = point.sums
+        assert sums.second is not None
+        hessian, scatter = sums.second
+        if point.group_loss is not None:
+            assert self.group_weight is not None
+            q = point.moments.weigh(point.group_loss, self.group_weight)
+            scale = np.divide(1, np.sqrt(q), out=np.zeros_like(q), where=q > 1e-200)
+            scaled = sparse.diags_array(scale) @ sums.by_group
+            scatter = gram(scaled, scaled)
+        ridge = np.diag(self.l2 * self.penalised.ravel())
+        return hessian + ridge, scatter - np.outer(sums.gradient, sums.gradient)
+
+    def tilted_rows(self, point: Point) -> Blocks:
+        """Return blocks of (X, y, weight, group, residual, q) at a point."""
+        loss, theta = self.loss, point.theta
+        moments, group_loss = point.moments, point.group_loss
+
+        def tilted(X: Data, y: Array, weight: Array, group: Array) -> Block:
+            values, residual = loss(logits(X, theta), y)
+            if group_loss is not None:
+                values = group_loss[group]
+            return X, y, weight, group, residual, moments.weigh(values, weight)
+
+        return self.rows.map(tilted)
+
+
+def _piece_rows(X: Data, n_parameters: int) -> int:
+    """Return how many rows' gradients stay in cache, yet outweigh a Hessian."""
+    if sparse.issparse(X):
+        return X.shape[0]
+    return max(2**17 // n_parameters, 4 * n_parameters)

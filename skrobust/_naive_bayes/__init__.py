@@ -1,0 +1,1 @@
+"""Naive Bayes that says how much contamination each prediction survives."""
