@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.sparse import issparse
 
 from skrobust._typing import Array, Data
 
@@ -52,9 +53,10 @@ class Blocks:
         """Replace each block by a function of it, or drop it on None. Lazy."""
         return replace(self, steps=(*self.steps, partial(_map, function)))
 
-    def split(self, n_rows: int) -> Self:
+    def split(self, n_rows: int, dense_only: bool = False) -> Self:
         """Cut blocks of arrays into ones of at most so many rows. Lazy."""
-        return replace(self, steps=(*self.steps, partial(_split, max(n_rows, 1))))
+        step = partial(_split, max(n_rows, 1), dense_only)
+        return replace(self, steps=(*self.steps, step))
 
     def cached(self) -> Self:
         """Run the lazy steps once and keep the result, if the data is in memory."""
@@ -212,9 +214,9 @@ def _map(function: Callable[..., Block | None], block: Block) -> Iterator[Block]
         yield result
 
 
-def _split(n_rows: int, block: Block) -> Iterator[Block]:
+def _split(n_rows: int, dense_only: bool, block: Block) -> Iterator[Block]:
     length = block[0].shape[0]
-    if length <= n_rows:  # slicing would copy a sparse matrix
+    if length <= n_rows or (dense_only and issparse(block[0])):  # its slices are copies
         yield block
         return
     for start in range(0, length, n_rows):

@@ -11,6 +11,11 @@ from scipy import sparse
 from skrobust._typing import Array, Data
 
 
+def block_rows(n_features: int, n_logits: int) -> int:
+    """Return how many dense rows, with their logits, stay in the processor's cache."""
+    return max(2**18 // (n_features + 4 * n_logits), 16)
+
+
 def centred(X: Data, offset: Array) -> Data:
     """Return X - offset in float64. A sparse X fills only the columns that move."""
     if not offset.any():

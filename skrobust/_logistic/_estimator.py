@@ -1,1 +1,181 @@
-class KLRobustLogisticRegression: ...
+"""The robust logistic regression estimator."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from skrobust._logistic._base import BaseLogistic
+from skrobust._logistic._fit import fit, warm_start
+from skrobust._logistic._input import check_training, float_type
+from skrobust._logistic._objective import Point
+from skrobust._logistic._training import Training, prepare
+from skrobust._typing import Data
+from skrobust._validation import all_or_nothing, check_flag, check_real
+
+
+class KLRobustLogisticRegression(BaseLogistic):
+    """Logistic regression trained against the worst distribution in a KL ball.
+
+    It minimises the largest mean log loss over all distributions q of the training
+    rows with ``KL(q || p) <= radius``, where p holds their weights, plus the penalty
+    of :class:`~sklearn.linear_model.LogisticRegression`.
+
+    Parameters
+    ----------
+    radius : float, default=0.01
+        The size of the ball, in nats. 0 gives ordinary logistic regression, and
+        infinity minimises the largest loss. At 0.01, a part of the data can grow
+        from 10% to 14.5%. A radius too large for the data gives all zeros and a
+        :class:`~skrobust.exceptions.CollapseWarning`.
+    shift : {"samples", "classes", "groups"}, default="samples"
+        Whose shares may change: those of single rows, of the classes, or of the
+        groups in ``sample_group``.
+    C : float, default=1.0
+        The inverse strength of the penalty. Infinity means no penalty.
+    l1_ratio : float, default=0.0
+        The share of the penalty that is L1. The rest is L2.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. It is never penalised.
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows. Like ``sample_weight``, it
+        moves the centre of the ball.
+    tol : float, default=1e-7
+        The duality gap to reach: a bound on the distance from the least objective.
+    max_iter : int, default=300
+        The most Newton steps to take.
+    warm_start : bool, default=False
+        Whether to start from the last fit, if it had the same classes and number
+        of columns. This changes the time, and not the solution.
+    verbose : int, default=0
+        If positive, print one line an iteration.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients. Two classes have one row.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts.
+    n_iter_ : ndarray of shape (1,)
+        The number of iterations on all rows.
+    worst_case_weights_ : ndarray of shape (n_samples,)
+        The worst distribution of the training rows, which sums to 1. The model is
+        the ordinary fit to these weights. After a fit on Dask it is a lazy array,
+        which a pickle leaves out.
+    worst_case_loss_ : float
+        The mean training log loss under that distribution, without the penalty.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they were all strings.
+
+    See Also
+    --------
+    KLRobustLogisticRegressionCV : Chooses the radius by cross-validation.
+    skrobust.inspection.critical_radius : The radius at which the model collapses.
+
+    References
+    ----------
+    Abraar Chaudhry, *Uncertainty Quantification for Robust Classification*, 2019.
+
+    Examples
+    --------
+    >>> from skrobust import KLRobustLogisticRegression
+    >>> X = [[0], [1], [2], [3], [4], [5], [6], [7]]
+    >>> y = [0, 0, 1, 0, 1, 0, 1, 1]
+    >>> model = KLRobustLogisticRegression(radius=0.01).fit(X, y)
+    >>> model.coef_.round(3)
+    array([[0.41]])
+    >>> model.worst_case_weights_.round(2)
+    array([0.11, 0.11, 0.15, 0.12, 0.12, 0.15, 0.11, 0.11])
+    >>> model.robustness_score([[0], [3]]).round(3)
+    array([0.094, 0.004])
+    """
+
+    def __init__(
+        self,
+        radius: float = 0.01,
+        *,
+        shift: str = "samples",
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: Mapping[Any, float] | str | None = None,
+        tol: float = 1e-7,
+        max_iter: int = 300,
+        warm_start: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        self.radius = radius
+        self.shift = shift
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def fit(
+        self, X: Data, y: Data, sample_weight: Data = None, sample_group: Data = None
+    ) -> Self:
+        """Fit the model. If this raises, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The training rows. They need no scaling, though the penalty depends on it.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights. A weight of 2 is the same as two copies of the row.
+        sample_group : array-like of shape (n_samples,), default=None
+            Their groups, as labels of any kind. Only ``shift="groups"`` reads it.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        with all_or_nothing(self):
+            radius = check_real(self.radius, "radius", 0, np.inf)
+            check_flag(self.warm_start, "warm_start")
+            C = check_real(self.C, "C", 0, np.inf, "right")
+            data, dtype = self._prepare(X, y, sample_weight, sample_group)
+            objective, start = data.objective(C, self.l1_ratio), None
+            if self.warm_start and self._can_resume(data):
+                theta = data.to_theta(self.coef_, self.intercept_)
+                start = warm_start(data, objective, radius, theta)
+            report = _print_progress if self.verbose else None
+            found = fit(data, objective, radius, start, self.tol, self.max_iter, report)
+            self._store(data, found, dtype)
+            self._warn(found, radius)
+        return self
+
+    def _prepare(
+        self, X: Data, y: Data, sample_weight: Data, sample_group: Data
+    ) -> tuple[Training, type]:
+        self._check_shared_parameters(sample_group)
+        sample_group = sample_group if self.shift == "groups" else None
+        X, blocks = check_training(self, X, y, sample_weight, sample_group)
+        data = prepare(blocks, self.shift, self.class_weight, self.fit_intercept)
+        return data, float_type(X)
+
+    def _can_resume(self, data: Training) -> bool:
+        return (
+            hasattr(self, "coef_")
+            and self.coef_.shape[1] == len(data.offset)
+            and self.classes_.tolist() == data.classes.tolist()
+            and bool(data.modelled.all())
+        )
+
+
+def _print_progress(n_iter: int, point: Point) -> None:
+    moments = point.moments
+    print(
+        f"iteration {n_iter}: objective {moments.mean + point.penalty:.9f} "
+        f"at KL {moments.divergence:.6g}"
+    )

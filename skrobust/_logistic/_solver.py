@@ -57,11 +57,6 @@ class _Move(NamedTuple):
     gain: float  # the decrease of F that the quadratic model predicts
 
 
-def cold_start(objective: Objective, radius: float) -> Start:
-    """Start from zeros, at the tilt that suits losses of standard deviation 0.7."""
-    return Start(np.zeros(objective.shape), min(2 * np.sqrt(radius), 1.0))
-
-
 def value(point: Point, radius: float) -> float:
     """Return F, an upper bound on the robust objective at the point's theta."""
     return point.moments.bound(radius) + point.penalty

@@ -1,0 +1,254 @@
+"""What the plain and the cross-validated estimator share: all but their `fit`."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from skrobust._accuracy import accuracy
+from skrobust._blocks import is_dask
+from skrobust._logistic._design import block_rows
+from skrobust._logistic._fit import Fit
+from skrobust._logistic._flip_radius import log_flip_radius
+from skrobust._logistic._input import check_rows, float_type
+from skrobust._logistic._training import Training
+from skrobust._scores import log_conditional_score
+from skrobust._typing import Array, Data
+from skrobust._validation import check_flag, check_option, check_real
+from skrobust.exceptions import CollapseWarning
+
+
+class BaseLogistic(ClassifierMixin, BaseEstimator):
+    """A fitted robust logistic regression."""
+
+    __metadata_request__fit: ClassVar = {"sample_group": True}
+
+    def decision_function(self, X: Data) -> Data:
+        """Compute the logits.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        logits : ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, the log odds of ``classes_[1]``.
+        """
+        check_is_fitted(self)
+        if len(self.classes_) == 2:
+            return self._map_rows(X, lambda X, logits: logits[:, 1])
+        return self._map_rows(X, lambda X, logits: logits, self.classes_.shape)
+
+    def predict(self, X: Data) -> Data:
+        """Predict the most probable class.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        y_pred : ndarray of shape (n_samples,)
+            One of ``classes_`` for each row.
+        """
+        check_is_fitted(self)
+        classes = self.classes_
+        return self._map_rows(
+            X, lambda X, logits: classes[logits.argmax(axis=1)], dtype=classes.dtype
+        )
+
+    def predict_proba(self, X: Data) -> Data:
+        """Predict each class's probability under the worst-case distribution.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_classes)
+            The columns follow ``classes_``.
+        """
+        check_is_fitted(self)
+        return self._map_rows(
+            X, lambda X, logits: np.exp(_log_proba(logits)), self.classes_.shape
+        )
+
+    def predict_log_proba(self, X: Data) -> Data:
+        """Predict the logarithm of each class's probability, without underflow.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        log_proba : ndarray of shape (n_samples, n_classes)
+            The columns follow ``classes_``.
+        """
+        check_is_fitted(self)
+        return self._map_rows(
+            X, lambda X, logits: _log_proba(logits), self.classes_.shape
+        )
+
+    def robustness_score(
+        self, X: Data, *, kind: str = "training", log: bool = False
+    ) -> Data:
+        """Measure the smallest change of distribution that overturns each prediction.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The rows.
+        kind : {"training", "conditional"}, default="training"
+            "training" is the flip radius: how far in KL the training distribution
+            must move before a refit predicts another class. It is a first-order
+            value, so above about 0.01 it only ranks rows. Past 2,000 parameters it
+            ignores their correlations, and then too it only ranks. "conditional" is
+            the smallest KL change to the row's predicted probabilities.
+        log : bool, default=False
+            Whether to return the logarithm.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Higher is more robust. A tie scores 0, and a score may be infinite.
+        """
+        check_is_fitted(self)
+        check_option(kind, "kind", ["training", "conditional"])
+        check_flag(log, "log")
+        return self._map_rows(X, partial(_robustness, self._flip_state, kind, log))
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Compute the accuracy.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask array} of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Their weights.
+
+        Returns
+        -------
+        accuracy : float
+            The weighted share of right predictions.
+        """
+        return accuracy(self, X, y, sample_weight)
+
+    def _map_rows(
+        self,
+        X: Data,
+        function: Callable[[Data, Array], Array],
+        shape: tuple[int, ...] = (),
+        dtype: Any = None,
+    ) -> Data:
+        """Apply a function of X and one logit a class, block by block."""
+        X, blocks = check_rows(self, X)
+        coef, intercept = self.coef_.T.astype(np.float64), self.intercept_
+
+        def apply(X: Data) -> Array:
+            logits = X @ coef + intercept
+            if logits.shape[1] == 1:
+                logits = np.hstack([np.zeros_like(logits), logits])
+            return function(X, logits)
+
+        # The full covariance gives even sparse rows a dense product.
+        dense_only = self._flip_state["covariance"].ndim == 2
+        blocks = blocks.split(block_rows(*coef.shape), dense_only)
+        return blocks.collect(apply, float_type(X) if dtype is None else dtype, shape)
+
+    def _check_shared_parameters(self, sample_group: Data) -> None:
+        check_option(self.shift, "shift", ["samples", "classes", "groups"])
+        check_real(self.l1_ratio, "l1_ratio", 0, 1)
+        check_flag(self.fit_intercept, "fit_intercept")
+        check_real(self.tol, "tol", 0, np.inf, "neither")
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
+        check_scalar(self.verbose, "verbose", (Integral, np.bool_), min_val=0)
+        if self.shift == "groups" and sample_group is None:
+            raise ValueError(
+                "shift='groups' needs sample_group: pass one label a row to fit. In a "
+                "Pipeline without metadata routing, that is <step>__sample_group."
+            )
+
+    def _store(self, data: Training, fit: Fit, dtype: type) -> None:
+        coef, intercept = data.to_coefficients(fit.theta)
+        self.classes_ = data.classes
+        self.coef_: Array = coef.astype(dtype)
+        self.intercept_: Array = intercept.astype(dtype)
+        self.n_iter_ = np.array([fit.n_iter], np.int32)
+        self.worst_case_weights_ = fit.weights
+        self.worst_case_loss_ = float(fit.loss)
+        self._flip_state = fit.covariance | {
+            "offset": data.offset,
+            "modelled": data.modelled,
+        }
+
+    def _warn(self, fit: Fit, radius: float) -> None:
+        if fit.critical_radius is not None:
+            warnings.warn(
+                f"The model collapsed to all zeros: radius={radius:g} is at or past "
+                f"the critical radius of this data, {fit.critical_radius:.6g}. The "
+                "ball then holds a distribution under which the features say nothing "
+                "about the class. Choose a smaller radius.",
+                CollapseWarning,
+                stacklevel=3,
+            )
+        elif fit.is_separable:
+            warnings.warn(
+                "The classes are separable, wholly or in part, so without a penalty "
+                "the best coefficients are infinite. Those returned depend on tol. "
+                "Choose a finite C.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        elif fit.open_gap is not None:
+            advice = "Increase max_iter."
+            if fit.n_iter < self.max_iter:
+                advice = "Rounding errors stop it: increase tol, or decrease C."
+            warnings.warn(
+                f"The fit did not converge: after {fit.n_iter} iterations the duality "
+                f"gap is still over tol={self.tol:g}. {advice}",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {name: item for name, item in state.items() if not is_dask(item)}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _log_proba(logits: Array) -> Array:
+    if logits.shape[1] == 2:  # exact for the likely class too
+        return log_expit(logits - logits[:, ::-1])
+    return log_softmax(logits, axis=1)
+
+
+def _robustness(
+    state: dict[str, Array], kind: str, log: bool, X: Data, logits: Array
+) -> Array:
+    if kind == "training":
+        score = log_flip_radius(X, logits, state)
+    else:
+        score = log_conditional_score(_log_proba(logits))
+    return score if log else np.exp(score)

@@ -1,0 +1,132 @@
+"""One fit, from prepared data to all that a fitted model reports."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from skrobust._blocks import Block, Blocks
+from skrobust._kl_ball import Moments, find_tilt, tilt_values
+from skrobust._logistic._collapse import find_collapse
+from skrobust._logistic._curvature import curvature
+from skrobust._logistic._design import centred, logits
+from skrobust._logistic._flip_radius import parameter_covariance
+from skrobust._logistic._objective import Objective, Point
+from skrobust._logistic._solver import MILD_TILT, Start, is_tied, minimise
+from skrobust._logistic._start import cold_start, first_tilt, resume
+from skrobust._logistic._step import newton_step
+from skrobust._logistic._training import Training
+from skrobust._typing import Array, Data
+
+
+class Fit(NamedTuple):
+    """A solution, and what a user should be told about it."""
+
+    theta: Array
+    weights: Data  # the worst case, one entry a row
+    loss: float  # its mean
+    covariance: dict[str, Array]
+    n_iter: int
+    next_start: Start | None = None  # for a larger radius
+    critical_radius: float | None = None  # if the fit collapsed
+    open_gap: float | None = None  # if it stopped short
+    is_separable: bool = False
+
+
+def fit(
+    data: Training,
+    objective: Objective,
+    radius: float,
+    start: Start | None,
+    tol: float,
+    max_iter: int,
+    report: Callable[[int, Point], None] | None = None,
+) -> Fit:
+    """Minimise the worst-case loss plus the penalty."""
+    given_radius, radius = radius, min(radius, data.max_divergence + 1)
+    start = start or cold_start(objective, radius)
+    point, n_iter, gap, converged = minimise(
+        objective, radius, start, tol, max_iter, report
+    )
+    losses = _row_losses(data, objective, point.theta, point.group_loss)
+    worst = _worst_case(losses, radius, point.moments)
+
+    # Any objective under that of zero rules out a collapse.
+    chance = np.log(data.modelled.sum())
+    if radius > 0 and chance > 0 and worst.mean + point.penalty > chance - 1e-12:
+        critical, linear, tip = find_collapse(objective, data.max_divergence)
+        if given_radius >= critical and critical < np.inf:
+            slopes = _row_losses(data, linear, tip.theta, tip.group_loss)
+            weights = slopes.collect(tip.moments.weigh, np.float64)
+            zeros, centre = np.zeros(objective.shape), np.zeros(objective.n_features)
+            covariance = {"covariance": zeros, "centre": centre}
+            return Fit(zeros, weights, chance, covariance, n_iter, None, critical)
+
+    moments = point.moments if is_tied(point.moments, radius, tol) else worst
+    return Fit(
+        point.theta,
+        losses.collect(moments.weigh, np.float64),
+        worst.mean,
+        parameter_covariance(objective, point),
+        n_iter,
+        resume(objective, point) if converged and point.tilt > 0 else None,
+        open_gap=None if converged else gap,
+        is_separable=objective.l1 == objective.l2 == 0 and _runs_off(objective, point),
+    )
+
+
+def warm_start(
+    data: Training, objective: Objective, radius: float, theta: Array
+) -> Start | None:
+    """Start from earlier parameters, unless zeros fit this data better."""
+    radius = min(radius, data.max_divergence + 1)
+    point = objective.evaluate(theta, first_tilt(radius))
+    if not point.moments.mean + point.penalty < np.log(len(data.classes)):
+        return None
+    losses = _row_losses(data, objective, theta, point.group_loss)
+    return Start(theta, min(_worst_case(losses, radius, point.moments).tilt, MILD_TILT))
+
+
+def _row_losses(
+    data: Training, objective: Objective, theta: Array, group_loss: Array | None
+) -> Blocks:
+    """Return blocks of (loss, weight) for every row. In a group, it is the group's."""
+    loss, offset = objective.loss, data.offset
+
+    def losses(X: Data, y: Array, weight: Array, group: Array) -> Block:
+        if group_loss is not None:
+            return group_loss[group], weight
+        with np.errstate(over="ignore", invalid="ignore"):  # in rows without weight
+            values, _ = loss(logits(centred(X, offset), theta), y)
+        return np.where(weight > 0, values, 0.0), weight
+
+    return data.every_row.map(losses).cached()
+
+
+def _worst_case(losses: Blocks, radius: float, near: Moments) -> Moments:
+    """Return the moments of the exact worst case, from those at a nearby tilt."""
+    weighted = losses.map(lambda l, p: (l[p > 0], p[p > 0]) if p.any() else None)
+    weighted = weighted.cached()
+
+    def moments_at(tilt: float) -> Moments:
+        if tilt == near.tilt:
+            return near
+        return weighted.reduce(
+            lambda values, weight: tilt_values(values, weight, tilt)[0],
+            lambda left, right: left.merge(right)[0],
+        )
+
+    return find_tilt(moments_at, radius, near.tilt)
+
+
+def _runs_off(objective: Objective, point: Point) -> bool:
+    """Tell whether the optimum lies at infinity.
+
+    There, Newton's steps gain nothing yet keep moving some logits by about one.
+    """
+    hessian = curvature(objective, point, point.tilt)
+    step, gain = newton_step(objective, hessian, point.theta, point.gradient)
+    if len(step) > 1:
+        step = step - step.mean(axis=0)
+    move = objective.rows.reduce(lambda X, *_: np.abs(logits(X, step)).max(), max)
+    return bool(move > 0.3 and gain < 1e-5)
