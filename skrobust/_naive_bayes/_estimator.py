@@ -1,1 +1,483 @@
-class RobustNaiveBayes: ...
+"""The estimator: its parameters, its fitted state and its public methods."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted
+
+from skrobust._accuracy import accuracy
+from skrobust._blocks import as_blocks, is_dask
+from skrobust._naive_bayes import _columns
+from skrobust._naive_bayes._counts import (
+    Bins,
+    Tally,
+    smoothed_log_proba,
+    unseen_log_proba,
+)
+from skrobust._naive_bayes._encoding import ColumnEncoder
+from skrobust._naive_bayes._labels import match_labels, read_labels
+from skrobust._naive_bayes._limits import MAX_CATEGORIES, check_model_size
+from skrobust._naive_bayes._model import Model, Rows
+from skrobust._naive_bayes._names import check_columns, column_names, record_columns
+from skrobust._naive_bayes._options import (
+    ColumnOptions,
+    check_class_prior,
+    column_options,
+    is_auto,
+)
+from skrobust._naive_bayes._passes import Counts, TrainingData, merge_counts
+from skrobust._naive_bayes._table import check_table, read_table
+from skrobust._naive_bayes._values import as_array, as_keys, widen
+from skrobust._typing import Array, Data
+from skrobust._validation import (
+    all_or_nothing,
+    check_flag,
+    check_option,
+    check_real,
+    check_total_weight,
+)
+
+
+class RobustNaiveBayes(ClassifierMixin, BaseEstimator):
+    """Categorical naive Bayes that says how robust each prediction is.
+
+    It takes a table as it is: strings, numbers, dates, missing cells and values
+    that training never saw. The scores are those of Detavernier and De Bock,
+    *Robustness quantification* (arXiv:2503.22418).
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        Added to every count. 0 gives the observed frequencies.
+    smooth_prior : bool, default=True
+        Whether `alpha` is added to the class counts too. False gives the
+        probabilities of :class:`~sklearn.naive_bayes.CategoricalNB`.
+    fit_prior : bool, default=True
+        Whether to learn the prior. If False, it is uniform.
+    class_prior : array-like of shape (n_classes,), default=None
+        A fixed prior that sums to 1, in the order of `classes_`.
+    categories : "auto" or list of length n_features, default="auto"
+        For each column, None or values to add to those seen in training. A column
+        with listed values is never binned.
+    min_categories : int or array-like of shape (n_features,), default=None
+        Adds the categories 0 to `min_categories` - 1 to a column of integers, and
+        pads any other categorical column to that many.
+    handle_unknown : {"ignore", "error"}, default="ignore"
+        What a prediction does with an unseen value. "ignore" gives it the same small
+        probability in every class: the posterior ignores it, and the local and
+        global scores fall.
+    continuous_features : "auto", None or array-like, default="auto"
+        The columns to cut into bins, as names, positions or a boolean mask. "auto"
+        takes every numeric column that holds a non-integer, and None takes none.
+    n_bins : int, default=5
+        The largest number of bins in a continuous column. They are cut at weighted
+        quantiles.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The weight of each class.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The log probability of each class.
+    categories_ : list of n_features ndarrays
+        Each column's sorted categories. A continuous column has the numbers of its
+        bins, from 0. Padding from `min_categories` is None.
+    bin_edges_ : list of n_features ndarrays or None
+        None for a categorical column. For a continuous one, the inner edges: bin i
+        holds `edges[i - 1] < x <= edges[i]`, and the outer bins have no end. Time is
+        in seconds, and timestamps count from 1970 in UTC.
+    n_categories_ : ndarray of shape (n_features,)
+        The length of each entry of `categories_`.
+    category_count_ : list of n_features ndarrays of shape (n_classes, n_categories)
+        The weight of each category in each class.
+    feature_log_prob_ : list of n_features ndarrays of shape (n_classes, n_categories)
+        The log probability of each category, given the class.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The names of the columns, if they are all strings.
+
+    Examples
+    --------
+    >>> from skrobust import RobustNaiveBayes
+    >>> X = [["sun", 1], ["sun", 2], ["rain", 1], ["rain", 2], ["rain", 2]]
+    >>> model = RobustNaiveBayes().fit(X, ["out", "out", "out", "in", "in"])
+    >>> new = [["rain", 2], ["snow", 2], [None, 1]]
+    >>> model.predict(new).tolist()
+    ['in', 'in', 'out']
+    >>> model.robustness_score(new).round(3)
+    array([0.145, 0.032, 0.202])
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        smooth_prior: bool = True,
+        fit_prior: bool = True,
+        class_prior: Data = None,
+        categories: Data = "auto",
+        min_categories: Data = None,
+        handle_unknown: str = "ignore",
+        continuous_features: Data = "auto",
+        n_bins: int = 5,
+    ) -> None:
+        self.alpha = alpha
+        self.smooth_prior = smooth_prior
+        self.fit_prior = fit_prior
+        self.class_prior = class_prior
+        self.categories = categories
+        self.min_categories = min_categories
+        self.handle_unknown = handle_unknown
+        self.continuous_features = continuous_features
+        self.n_bins = n_bins
+
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Count a table's categories in each class.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The table, in memory or on Dask.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        with all_or_nothing(self):
+            self._learn(X, y, sample_weight, classes=None, first=True)
+        return self
+
+    def partial_fit(
+        self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
+    ) -> Self:
+        """Add a batch of rows, which may hold new categories.
+
+        The first batch with values in a column fixes its kind and its bins.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The batch, in memory or on Dask.
+        y : array-like of shape (n_samples,)
+            The labels.
+        classes : array-like of shape (n_classes,), default=None
+            Every label that any batch will hold. The first call needs it.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        first = not hasattr(self, "classes_")
+        if classes is not None:
+            classes = read_labels(classes, "classes").levels
+        if first and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if (
+            not first
+            and classes is not None
+            and as_keys(classes) != as_keys(self.classes_)
+        ):
+            raise ValueError(
+                f"classes={classes} is not the same as on the first call to "
+                f"partial_fit, which had {self.classes_}."
+            )
+        with all_or_nothing(self):
+            self._learn(X, y, sample_weight, classes if first else self.classes_, first)
+        return self
+
+    def predict(self, X: Data) -> Data:
+        """Return the most probable class of each row, and the first in a tie.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows. On Dask, this and the other predictions are lazy.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        check_is_fitted(self)
+        classes = self.classes_
+        return self._apply(X, lambda rows: classes[rows.predicted()], classes.dtype)
+
+    def predict_proba(self, X: Data) -> Data:
+        """Return the probability of each class, given the row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities, in the order of `classes_`.
+        """
+        return self._apply(X, Rows.proba, float, by_class=True)
+
+    def predict_log_proba(self, X: Data) -> Data:
+        """Return the log probability of each class, given the row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Log probabilities, in the order of `classes_`.
+        """
+        return self._apply(X, Rows.log_proba, float, by_class=True)
+
+    def predict_joint_log_proba(self, X: Data) -> Data:
+        """Return the log probability of each class together with the row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Log probabilities, in the order of `classes_`.
+        """
+        return self._apply(X, Rows.joint_log_proba, float, by_class=True)
+
+    def robustness_score(
+        self, X: Data, *, kind: str = "local", log: bool = False
+    ) -> Data:
+        """Return the size of the smallest change that overturns each prediction.
+
+        Higher is more robust, and a tie scores 0. A missing cell leaves less to
+        contaminate, so a row with many gaps can look robust.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows.
+        kind : {"local", "global", "conditional"}, default="local"
+            "local" is the share of the prior and of each conditional distribution
+            that must be replaced, and "global" the share of the joint distribution.
+            Both are 1 if there is a single class. "conditional" is the KL change of
+            the predicted probabilities.
+        log : bool, default=False
+            Return the logarithm, which does not underflow on wide tables.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The scores.
+        """
+        check_option(kind, "kind", ("local", "global", "conditional"))
+        check_flag(log, "log")
+
+        def score(rows: Rows) -> Array:
+            return rows.log_score(kind) if log else np.exp(rows.log_score(kind))
+
+        return self._apply(X, score, float)
+
+    def predict_set(self, X: Data, *, epsilon: float) -> Data:
+        """Return the predicted class, and each rival that can draw level with it.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows.
+        epsilon : float
+            The local contamination, from 0 to 1. A row's set holds one class
+            exactly when its local score is over `epsilon`.
+
+        Returns
+        -------
+        ndarray of bool of shape (n_samples, n_classes)
+            Which classes are in each row's set, in the order of `classes_`.
+        """
+        epsilon = check_real(epsilon, "epsilon", 0, 1)
+        function = partial(Rows.prediction_set, epsilon=epsilon)
+        return self._apply(X, function, bool, by_class=True)
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Return the accuracy.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows. On Dask, this runs one pass over them.
+        y : array-like of shape (n_samples,)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            The weighted share of right predictions.
+        """
+        if not is_dask(y):
+            labels, codes = read_labels(y)
+            y = labels[codes]
+        return accuracy(self, X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_parameters(self) -> None:
+        check_real(self.alpha, "alpha", 0, 1e300)
+        check_flag(self.smooth_prior, "smooth_prior")
+        check_flag(self.fit_prior, "fit_prior")
+        check_option(self.handle_unknown, "handle_unknown", ("ignore", "error"))
+        check_scalar(self.n_bins, "n_bins", Integral, min_val=2, max_val=MAX_CATEGORIES)
+
+    def _learn(
+        self, X: Data, y: Data, sample_weight: Data, classes: Data, first: bool
+    ) -> None:
+        """Count a batch, and add it to the earlier counts unless it is the first."""
+        self._check_parameters()
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = check_table(X)
+        (record_columns if first else check_columns)(self, X)
+        names = column_names(self)
+        options = column_options(self, names)
+        data = TrainingData(X, y, sample_weight, names)
+
+        survey = data.survey()
+        if first:
+            self._reset(survey.labels if classes is None else classes)
+        match_labels(survey.labels, self.classes_)
+        check_total_weight(float(self.class_count_.sum()) + survey.weight)
+        check_model_size(len(self.classes_), sum(o.min_categories for o in options))
+        earlier, bins = self._counts(), self._bins()
+
+        to_bin = {}
+        for j, types in enumerate(survey.types.tolist()):
+            if not earlier.columns[j].keys:  # no value has decided this column yet
+                bins[j] = None
+                if _columns.is_continuous(options[j], types):
+                    to_bin[j] = widen(types)
+                    continue
+            _columns.check_batch(options[j], types, earlier.columns[j], bins[j])
+        for j, found in data.find_bins(to_bin, self.n_bins).items():
+            bins[j] = found
+
+        counts = merge_counts(earlier, data.count(self.classes_, bins))
+        self._n_rows += survey.n_rows
+        self._store(counts, bins, options)
+        _columns.warn_of_ids(names, counts.columns, bins, self._n_rows)
+
+    def _reset(self, classes: Array) -> None:
+        """Become the model of no rows."""
+        n_features = self.n_features_in_  # type: ignore[attr-defined]
+        self.classes_ = classes
+        self.class_count_ = np.zeros(len(classes))
+        self.categories_ = [np.zeros(0)] * n_features
+        self.category_count_ = [np.zeros((len(classes), 0))] * n_features
+        self.bin_edges_: list[Array | None] = [None] * n_features
+        self._bin_types = [0] * n_features
+        self._n_rows = 0
+
+    def _counts(self) -> Counts:
+        """Return the counts so far, of the categories that have any."""
+        columns = zip(self.categories_, self.category_count_, strict=True)
+        tallies = [Tally(as_keys(keys), counts.T).seen() for keys, counts in columns]
+        return Counts(self.class_count_, tallies)
+
+    def _bins(self) -> list[Bins | None]:
+        columns = zip(self.bin_edges_, self._bin_types, strict=True)
+        return [
+            None if edges is None else Bins(edges, types) for edges, types in columns
+        ]
+
+    def _store(
+        self, counts: Counts, bins: list[Bins | None], options: list[ColumnOptions]
+    ) -> None:
+        """Set the fitted attributes, as arrays and builtins only."""
+        alpha = float(self.alpha)
+        tallies = list(map(_columns.complete, options, counts.columns, bins))
+        self.class_count_ = counts.classes
+        self.categories_ = [as_array(tally.keys) for tally in tallies]
+        self.n_categories_ = np.array([len(tally.keys) for tally in tallies])
+        self.category_count_ = [tally.counts.T.copy() for tally in tallies]
+        self.bin_edges_ = [cut.edges if cut else None for cut in bins]
+        self._bin_types = [cut.types if cut else 0 for cut in bins]
+        self.class_log_prior_ = self._log_prior(alpha)
+        tables = self.category_count_
+        self.feature_log_prob_ = [smoothed_log_proba(table, alpha) for table in tables]
+        self._log_unseen = np.array(
+            [unseen_log_proba(table, alpha) for table in tables]
+        )
+
+    def _log_prior(self, alpha: float) -> Array:
+        if self.class_prior is not None:
+            prior = check_class_prior(self.class_prior, len(self.classes_))
+            return smoothed_log_proba(prior, 0.0)
+        counts = self.class_count_ if self.fit_prior else np.ones(len(self.classes_))
+        return smoothed_log_proba(counts, alpha if self.smooth_prior else 0.0)
+
+    def _apply(
+        self,
+        X: Data,
+        function: Callable[[Rows], Array],
+        dtype: DTypeLike,
+        by_class: bool = False,
+    ) -> Data:
+        """Stack a function of encoded rows. A lazy result keeps today's model."""
+        check_is_fitted(self)
+        check_option(self.handle_unknown, "handle_unknown", ("ignore", "error"))
+        X = check_table(X)
+        check_columns(self, X)
+        refuse, inferred = (
+            self.handle_unknown == "error",
+            is_auto(self.continuous_features),
+        )
+        columns = zip(column_names(self), self.categories_, self._bins(), strict=True)
+        encoders = [ColumnEncoder(*column, refuse, inferred) for column in columns]
+        model = Model(self.class_log_prior_, self.feature_log_prob_, self._log_unseen)
+        shape = (len(self.classes_),) if by_class else ()
+        task = partial(_apply_in_memory, encoders, model, function, dtype, shape)
+        return as_blocks(X).collect(task, dtype, shape)
+
+
+def _apply_in_memory(
+    encoders: Sequence[ColumnEncoder],
+    model: Model,
+    function: Callable[[Rows], Array],
+    dtype: DTypeLike,
+    shape: tuple[Any, ...],
+    X: Data,
+) -> Array:
+    table = read_table(X, [encoder.name for encoder in encoders])
+    lookups = (
+        model.starts[j] + encoder.lookup(table, j) for j, encoder in enumerate(encoders)
+    )
+    result = np.empty((len(table), *shape), dtype)
+    for rows, entries in table.translate(lookups, np.int32):
+        result[rows] = function(Rows(model, entries))
+    return result

@@ -1,0 +1,16 @@
+"""Sizes past which input is refused, before it exhausts memory or patience."""
+
+MAX_COLUMNS = 2**20
+MAX_SPARSE_CELLS = 2 * 10**9  # rows x columns: a zero is a category, and costs time
+MAX_MODEL_CELLS = 10**8  # classes x categories, over all columns
+MAX_CATEGORIES = 10**6  # of one column, where data in memory does not bound them
+
+
+def check_model_size(n_classes: int, n_categories: int) -> None:
+    """Refuse tables of counts that are too large."""
+    if n_classes * n_categories > MAX_MODEL_CELLS:
+        raise ValueError(
+            f"The model is too large: {n_classes:,} classes x {n_categories:,} "
+            f"categories is over the limit of {MAX_MODEL_CELLS:,} cells. Drop columns "
+            "of ids, list them in continuous_features, or lower min_categories."
+        )

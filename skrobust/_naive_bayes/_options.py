@@ -1,0 +1,133 @@
+"""Turn the parameters that describe columns and classes into one entry for each."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skrobust._naive_bayes._limits import MAX_CATEGORIES
+from skrobust._naive_bayes._table import read_column
+from skrobust._naive_bayes._values import as_keys, as_objects
+from skrobust._typing import Array, Estimator
+
+
+class ColumnOptions(NamedTuple):
+    """What the user has said of one column."""
+
+    name: Hashable
+    continuous: bool | None  # None leaves it to the data
+    categories: list[Hashable]
+    min_categories: int
+
+
+def column_options(
+    estimator: Estimator, names: Sequence[Hashable]
+) -> list[ColumnOptions]:
+    """Check `continuous_features`, `categories` and `min_categories` against X."""
+    options = []
+    for name, continuous, categories, minimum in zip(
+        names,
+        _continuous(estimator.continuous_features, names),
+        _categories(estimator.categories, len(names)),
+        _min_categories(estimator.min_categories, len(names)),
+        strict=True,
+    ):
+        if continuous and categories:
+            raise ValueError(
+                f"Column {name!r} is in continuous_features, so its entry of "
+                "categories must be None."
+            )
+        choice = False if categories else continuous
+        options.append(ColumnOptions(name, choice, categories, minimum))
+    return options
+
+
+def is_auto(value: Any) -> bool:
+    """Tell whether a parameter, which may be an array, is "auto"."""
+    return isinstance(value, str) and value == "auto"
+
+
+def check_class_prior(class_prior: Any, n_classes: int) -> Array:
+    """Return one probability a class."""
+    try:
+        prior = np.array(class_prior, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"class_prior must hold numbers: {error}") from error
+    if prior.shape != (n_classes,):
+        raise ValueError(
+            f"class_prior must have one entry for each of {n_classes} classes, got "
+            f"shape {prior.shape}."
+        )
+    if not ((prior >= 0).all() and abs(prior.sum() - 1) < 1e-5):
+        raise ValueError(f"class_prior must be non-negative and sum to 1, got {prior}.")
+    return prior / prior.sum()
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | dict)
+
+
+def _continuous(chosen: Any, names: Sequence[Hashable]) -> list[bool | None]:
+    if chosen is None or is_auto(chosen):
+        return [False if chosen is None else None] * len(names)
+    if not _is_list(chosen):
+        raise ValueError(
+            "continuous_features must be 'auto', None, or a list of names, positions "
+            f"or booleans, got {chosen!r}."
+        )
+    entries = list(chosen)
+    if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != len(names):
+            raise ValueError(
+                f"As a mask, continuous_features must have {len(names)} entries, got "
+                f"{len(entries)}."
+            )
+        return list(map(bool, entries))
+    positions = {name: j for j, name in enumerate(names)}
+    mask: list[bool | None] = [False] * len(names)
+    for entry in entries:
+        is_integer = isinstance(entry, int | np.integer) and type(entry) is not bool
+        if isinstance(entry, str) and entry in positions:
+            mask[positions[entry]] = True
+        elif is_integer and -len(names) <= entry < len(names):
+            mask[entry] = True
+        else:
+            raise ValueError(
+                f"continuous_features holds {entry!r}, which is neither the name nor "
+                f"the position of one of the {len(names)} columns of X."
+            )
+    return mask
+
+
+def _categories(categories: Any, n_features: int) -> list[list[Hashable]]:
+    if is_auto(categories):
+        return [[]] * n_features
+    entries = list(categories) if _is_list(categories) else []
+    if len(entries) != n_features or not all(e is None or _is_list(e) for e in entries):
+        raise ValueError(
+            f"categories must be 'auto', or hold a list or None for each of the "
+            f"{n_features} columns of X, got {categories!r}."
+        )
+    declared = []
+    for entry in entries:
+        cells = as_objects([] if entry is None else list(entry))
+        keys = as_keys(read_column(cells, "categories").levels)
+        declared.append([key for key in keys if key is not None])
+    return declared
+
+
+def _min_categories(minimum: Any, n_features: int) -> list[int]:
+    if minimum is None:
+        return [0] * n_features
+    counts = np.asarray(minimum)
+    if counts.dtype.kind not in "iu" or counts.shape not in [(), (n_features,)]:
+        raise ValueError(
+            "min_categories must be None, an integer, or one integer for each of the "
+            f"{n_features} columns of X, got {minimum!r}."
+        )
+    if counts.min() < 1 or counts.max() > MAX_CATEGORIES:
+        raise ValueError(
+            f"min_categories must be from 1 to the limit of {MAX_CATEGORIES:,}, got "
+            f"{minimum!r}."
+        )
+    return np.broadcast_to(counts, n_features).tolist()
