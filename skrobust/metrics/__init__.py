@@ -1,0 +1,26 @@
+"""Audit any classifier: how bad a shift can make it, and how well a score ranks it."""
+
+from skrobust.metrics._acceptance import (
+    accuracy_acceptance_auc,
+    accuracy_acceptance_curve,
+    make_acceptance_scorer,
+)
+from skrobust.metrics._plot import AccuracyAcceptanceDisplay, WorstCaseDisplay
+from skrobust.metrics._worst_case import (
+    worst_case_accuracy,
+    worst_case_log_loss,
+    worst_case_mean,
+    worst_case_weights,
+)
+
+__all__ = [
+    "AccuracyAcceptanceDisplay",
+    "WorstCaseDisplay",
+    "accuracy_acceptance_auc",
+    "accuracy_acceptance_curve",
+    "make_acceptance_scorer",
+    "worst_case_accuracy",
+    "worst_case_log_loss",
+    "worst_case_mean",
+    "worst_case_weights",
+]
