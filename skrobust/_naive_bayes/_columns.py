@@ -78,6 +78,12 @@ def complete(options: ColumnOptions, seen: Tally, bins: Bins | None) -> Tally:
     return Tally(tally.keys + [None] * n_unnamed, counts)
 
 
+def list_names(names: Sequence[Hashable]) -> str:
+    """Name some columns, for a message."""
+    shown = ", ".join(map(repr, names[:_MAX_NAMES]))
+    return shown if len(names) <= _MAX_NAMES else f"{shown} and more"
+
+
 def warn_of_ids(
     names: Sequence[Hashable],
     seen: Sequence[Tally],
@@ -86,14 +92,13 @@ def warn_of_ids(
 ) -> None:
     """Warn of columns with so many categories that few can recur."""
     suspects = [
-        repr(name)
+        name
         for name, tally, cut in zip(names, seen, bins, strict=True)
         if cut is None and len(tally.keys) > max(20, n_rows / 2)
     ]
     if suspects:
-        shown = suspects[:_MAX_NAMES] + ["..."] * (len(suspects) > _MAX_NAMES)
         warnings.warn(
-            f"Column {', '.join(shown)} of X has over half as many categories as "
+            f"Column {list_names(suspects)} of X has over half as many categories as "
             "there are rows. If it holds ids, drop it. If it holds amounts or times, "
             "list it in continuous_features to bin it.",
             stacklevel=4,

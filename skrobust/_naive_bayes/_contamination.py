@@ -56,11 +56,8 @@ class Rivals:
 
     def level_by(self, epsilon: float) -> Array:
         """Return the predicted class, and every rival whose root is at most epsilon."""
-        level = (
-            self._lower_bounds() * (1 - epsilon) <= epsilon * (1 + 1e-9)
-            if epsilon < 1
-            else self.gap >= 0
-        )
+        t = epsilon / (1 - epsilon) if epsilon < 1 else np.inf
+        level = self._lower_bounds() <= t * (1 + _LAST_STEP)  # with room for rounding
         classes, rows = np.nonzero(level)
         roots = _log_epsilon(self._some_roots(classes, rows))
         # Compare as the scores are reported, except that an underflow is not 0.

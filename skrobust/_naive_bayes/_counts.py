@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skrobust._naive_bayes._limits import check_model_size
-from skrobust._naive_bayes._table import Table
+from skrobust._naive_bayes._table import Table, block_rows
 from skrobust._naive_bayes._values import as_floats, as_keys, sort_keys
 from skrobust._typing import Array
 
@@ -66,7 +66,8 @@ def count_table(
         (start + lookup) * n_classes
         for start, lookup in zip(bounds, lookups, strict=False)
     )
-    for rows, cells in table.translate(first_cells, np.intp, min_cells=len(counts)):
+    n_rows = block_rows(len(keys), min_cells=len(counts))
+    for rows, cells in table.translate(first_cells, np.intp, n_rows):
         cells += labels[rows, None]
         repeated = None if weights is None else weights[rows].repeat(len(keys))
         counts += np.bincount(cells.ravel(), repeated, minlength=len(counts))
@@ -102,7 +103,7 @@ def smoothed_log_proba(counts: Array, alpha: float) -> Array:
 
 def unseen_log_proba(counts: Array, alpha: float) -> float:
     """Return the log probability of a new value, with a column's classes pooled."""
-    if not counts.size:
+    if counts.shape[1] <= 1 and not counts.any():  # nothing is known: it drops out
         return 0.0
     with np.errstate(divide="ignore"):
         total = counts.sum() + alpha * counts.shape[1]

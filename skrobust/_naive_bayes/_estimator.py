@@ -1,9 +1,9 @@
 """The estimator: its parameters, its fitted state and its public methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,7 +20,7 @@ from skrobust._naive_bayes._counts import (
     smoothed_log_proba,
     unseen_log_proba,
 )
-from skrobust._naive_bayes._encoding import ColumnEncoder
+from skrobust._naive_bayes._encoding import Encoder
 from skrobust._naive_bayes._labels import match_labels, read_labels
 from skrobust._naive_bayes._limits import MAX_CATEGORIES, check_model_size
 from skrobust._naive_bayes._model import Model, Rows
@@ -32,7 +32,7 @@ from skrobust._naive_bayes._options import (
     is_auto,
 )
 from skrobust._naive_bayes._passes import Counts, TrainingData, merge_counts
-from skrobust._naive_bayes._table import check_table, read_table
+from skrobust._naive_bayes._table import block_rows, check_table, read_table
 from skrobust._naive_bayes._values import as_array, as_keys, widen
 from skrobust._typing import Array, Data
 from skrobust._validation import (
@@ -74,7 +74,8 @@ class RobustNaiveBayes(ClassifierMixin, BaseEstimator):
         global scores fall.
     continuous_features : "auto", None or array-like, default="auto"
         The columns to cut into bins, as names, positions or a boolean mask. "auto"
-        takes every numeric column that holds a non-integer, and None takes none.
+        takes every numeric column that holds a non-integer, unless it has pandas'
+        `category` dtype. None takes none.
     n_bins : int, default=5
         The largest number of bins in a continuous column. They are cut at weighted
         quantiles.
@@ -365,7 +366,7 @@ class RobustNaiveBayes(ClassifierMixin, BaseEstimator):
         X = check_table(X)
         (record_columns if first else check_columns)(self, X)
         names = column_names(self)
-        options = column_options(self, names)
+        options = column_options(self, X, names)
         data = TrainingData(X, y, sample_weight, names)
 
         survey = data.survey()
@@ -453,31 +454,33 @@ class RobustNaiveBayes(ClassifierMixin, BaseEstimator):
         check_option(self.handle_unknown, "handle_unknown", ("ignore", "error"))
         X = check_table(X)
         check_columns(self, X)
-        refuse, inferred = (
-            self.handle_unknown == "error",
-            is_auto(self.continuous_features),
+        encoder = Encoder(
+            column_names(self),
+            self.categories_,
+            self._bins(),
+            refuse_unseen=self.handle_unknown == "error",
+            expect_integers=is_auto(self.continuous_features),
         )
-        columns = zip(column_names(self), self.categories_, self._bins(), strict=True)
-        encoders = [ColumnEncoder(*column, refuse, inferred) for column in columns]
         model = Model(self.class_log_prior_, self.feature_log_prob_, self._log_unseen)
         shape = (len(self.classes_),) if by_class else ()
-        task = partial(_apply_in_memory, encoders, model, function, dtype, shape)
+        task = partial(_apply_in_memory, encoder, model, function, dtype, shape)
         return as_blocks(X).collect(task, dtype, shape)
 
 
 def _apply_in_memory(
-    encoders: Sequence[ColumnEncoder],
+    encoder: Encoder,
     model: Model,
     function: Callable[[Rows], Array],
     dtype: DTypeLike,
-    shape: tuple[Any, ...],
+    shape: tuple[int, ...],
     X: Data,
 ) -> Array:
-    table = read_table(X, [encoder.name for encoder in encoders])
+    table = read_table(X, encoder.names)
     lookups = (
-        model.starts[j] + encoder.lookup(table, j) for j, encoder in enumerate(encoders)
+        codes + model.starts[j] for j, codes in enumerate(encoder.lookups(table))
     )
     result = np.empty((len(table), *shape), dtype)
-    for rows, entries in table.translate(lookups, np.int32):
+    n_rows = block_rows(max(len(encoder.names), len(model.log_prior)))
+    for rows, entries in table.translate(lookups, np.int32, n_rows):
         result[rows] = function(Rows(model, entries))
     return result

@@ -39,8 +39,9 @@ class Model:
         self.log_unseen[unseen] = log_unseen
 
         self.drops_out = np.zeros(len(self.log_proba), dtype=bool)
+        self.drops_out[unseen] = log_unseen == 0
         self.drops_out[unseen + 1] = True
-        self.drops_out[self.starts[sizes <= 1]] = True
+        self.drops_out[self.starts[sizes == 1]] = True
 
     @cached_property
     def log_inverse(self) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from skrobust._naive_bayes._limits import MAX_CATEGORIES
 from skrobust._naive_bayes._table import read_column
 from skrobust._naive_bayes._values import as_keys, as_objects
-from skrobust._typing import Array, Estimator
+from skrobust._typing import Array, Data, Estimator
 
 
 class ColumnOptions(NamedTuple):
@@ -21,12 +21,13 @@ class ColumnOptions(NamedTuple):
 
 
 def column_options(
-    estimator: Estimator, names: Sequence[Hashable]
+    estimator: Estimator, X: Data, names: Sequence[Hashable]
 ) -> list[ColumnOptions]:
     """Check `continuous_features`, `categories` and `min_categories` against X."""
     options = []
-    for name, continuous, categories, minimum in zip(
+    for name, dtype, continuous, categories, minimum in zip(
         names,
+        getattr(X, "dtypes", [None] * len(names)),
         _continuous(estimator.continuous_features, names),
         _categories(estimator.categories, len(names)),
         _min_categories(estimator.min_categories, len(names)),
@@ -37,8 +38,9 @@ def column_options(
                 f"Column {name!r} is in continuous_features, so its entry of "
                 "categories must be None."
             )
-        choice = False if categories else continuous
-        options.append(ColumnOptions(name, choice, categories, minimum))
+        if categories or getattr(dtype, "name", None) == "category":
+            continuous = bool(continuous)
+        options.append(ColumnOptions(name, continuous, categories, minimum))
     return options
 
 
@@ -61,6 +63,10 @@ def check_class_prior(class_prior: Any, n_classes: int) -> Array:
     if not ((prior >= 0).all() and abs(prior.sum() - 1) < 1e-5):
         raise ValueError(f"class_prior must be non-negative and sum to 1, got {prior}.")
     return prior / prior.sum()
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _is_list(value: Any) -> bool:
@@ -86,10 +92,9 @@ def _continuous(chosen: Any, names: Sequence[Hashable]) -> list[bool | None]:
     positions = {name: j for j, name in enumerate(names)}
     mask: list[bool | None] = [False] * len(names)
     for entry in entries:
-        is_integer = isinstance(entry, int | np.integer) and type(entry) is not bool
         if isinstance(entry, str) and entry in positions:
             mask[positions[entry]] = True
-        elif is_integer and -len(names) <= entry < len(names):
+        elif _is_integer(entry) and -len(names) <= entry < len(names):
             mask[entry] = True
         else:
             raise ValueError(
@@ -119,8 +124,10 @@ def _categories(categories: Any, n_features: int) -> list[list[Hashable]]:
 def _min_categories(minimum: Any, n_features: int) -> list[int]:
     if minimum is None:
         return [0] * n_features
-    counts = np.asarray(minimum)
-    if counts.dtype.kind not in "iu" or counts.shape not in [(), (n_features,)]:
+    counts = np.asarray(minimum, dtype=object)
+    if counts.shape not in [(), (n_features,)] or not all(
+        map(_is_integer, counts.flat)
+    ):
         raise ValueError(
             "min_categories must be None, an integer, or one integer for each of the "
             f"{n_features} columns of X, got {minimum!r}."
@@ -130,4 +137,4 @@ def _min_categories(minimum: Any, n_features: int) -> list[int]:
             f"min_categories must be from 1 to the limit of {MAX_CATEGORIES:,}, got "
             f"{minimum!r}."
         )
-    return np.broadcast_to(counts, n_features).tolist()
+    return np.broadcast_to(counts.astype(int), n_features).tolist()

@@ -18,7 +18,7 @@ from skrobust._naive_bayes._limits import MAX_CATEGORIES, check_model_size
 from skrobust._naive_bayes._table import Column, Table, read_table
 from skrobust._naive_bayes._values import as_floats, as_keys, as_objects
 from skrobust._typing import Array, Data
-from skrobust._validation import check_total_weight, check_weights
+from skrobust._validation import check_weights
 
 _HISTOGRAM_SIZE = 8192
 
@@ -52,10 +52,7 @@ class TrainingData:
 
     def survey(self) -> Survey:
         """Find the labels, and the types of value in each column."""
-        survey = self.blocks.reduce(_survey_block, _merge_surveys)
-        if survey.n_rows:
-            check_total_weight(survey.weight)
-        return survey
+        return self.blocks.reduce(_survey_block, _merge_surveys)
 
     def find_bins(self, types: dict[int, int], n_bins: int) -> dict[int, Bins]:
         """Cut some columns, given with their types of value, at their quantiles."""

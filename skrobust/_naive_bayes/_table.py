@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 from sklearn.utils import check_array, gen_batches
 
-from skrobust._blocks import is_dask
+from skrobust._blocks import as_blocks, is_dask
 from skrobust._naive_bayes._limits import MAX_COLUMNS, MAX_SPARSE_CELLS
 from skrobust._naive_bayes._values import as_objects, canonical, types_of
 from skrobust._typing import Array, Data
@@ -66,14 +66,13 @@ class Table:
         return int(np.bitwise_or.reduce(types))
 
     def translate(
-        self, lookups: Iterable[Array], dtype: DTypeLike, min_cells: int = 0
+        self, lookups: Iterable[Array], dtype: DTypeLike, n_rows: int
     ) -> Iterator[tuple[slice, Array]]:
         """Yield blocks of rows, with each level replaced through a column's lookup."""
         bounds = np.cumsum([0, *map(len, self.levels)])
         joined = np.empty(bounds[-1], dtype)
         for j, lookup in enumerate(lookups):
             joined[bounds[j] : bounds[j + 1]] = lookup
-        n_rows = max(max(_BLOCK_CELLS, min_cells) // len(self.levels), _MIN_BLOCK_ROWS)
         offsets = np.tile(bounds[:-1] - self.first_code, (min(n_rows, len(self)), 1))
         is_sparse = sparse.issparse(self.codes)
         codes = self.codes.tocsr() if is_sparse else self.codes
@@ -82,9 +81,15 @@ class Table:
             yield rows, joined.take(block + offsets[: len(block)], mode="clip")
 
 
+def block_rows(width: int, min_cells: int = 0) -> int:
+    """Return how many rows of this width to work on at once."""
+    return max(max(_BLOCK_CELLS, min_cells) // width, _MIN_BLOCK_ROWS)
+
+
 def check_table(X: Data) -> Data:
     """Return X as a frame, an array or a sparse matrix of a usable shape."""
     if is_dask(X):
+        as_blocks(X)  # refuses what has no rows and columns
         shape = (1, len(X.columns) if hasattr(X, "columns") else X.shape[1])
     elif sparse.issparse(X) or nw.dependencies.is_into_dataframe(X):
         shape = X.shape
@@ -198,9 +203,11 @@ def _read_array(values: Array, name: str) -> Column:
     if values.dtype.kind == "f" and (missing := np.isnan(values)).any():
         return _with_gaps(_read_array(values[~missing], name), missing)
     levels = _integer_levels(values)
-    if levels is None:
+    if levels is not None:
+        return Column(levels, values.astype(np.intp) - int(levels[0]))
+    if values.dtype.kind == "f":  # likely to be binned, which needs no sort to predict
         return Column(values, np.arange(len(values)))
-    return Column(levels, values.astype(np.intp) - int(levels[0]))
+    return Column(*np.unique(values, return_inverse=True))
 
 
 def _integer_levels(values: Array) -> Array | None:

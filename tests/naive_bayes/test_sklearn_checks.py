@@ -1,3 +1,4 @@
+import pytest
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -5,8 +6,11 @@ from sklearn.utils.estimator_checks import (
 
 from skrobust import RobustNaiveBayes
 
+# scikit-learn 1.7 gives its checks as a generator, which pytest deprecates.
+CHECKS = parametrize_with_checks([RobustNaiveBayes()])
 
-@parametrize_with_checks([RobustNaiveBayes()])
+
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_sklearn_checks(estimator, check):
     check(estimator)
 

@@ -1,0 +1,175 @@
+"""Bad input gets an error that names it, and leaves the model as it was."""
+
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+from skrobust import RobustNaiveBayes
+
+A = np.array([[0, 0], [0, 1], [1, 0], [1, 1], [1, 1]])
+Y = [0, 0, 0, 1, 1]
+METHODS = {
+    "predict": {},
+    "predict_proba": {},
+    "predict_log_proba": {},
+    "predict_joint_log_proba": {},
+    "robustness_score": {},
+    "predict_set": {"epsilon": 0.1},
+    "score": {"y": Y},
+    "partial_fit": {"y": Y},
+}
+BAD_PARAMETERS = {
+    "alpha": [-1, np.nan, np.inf, "1", None, [1, 1]],
+    "smooth_prior": ["yes", None],
+    "fit_prior": [0.5],
+    "class_prior": [[0, 0], [-1, 2], [0.5, 0.6], [1], [np.nan, 1], [np.inf, 0], "a"],
+    "categories": ["all", None, [[0]], [0, 1], ["ab", "cd"], [[np.inf], None]],
+    "min_categories": [0, 2.5, [2], [2, -1], "2", True, 10**10, 10**30, [2, [2]]],
+    "handle_unknown": ["skip", None],
+    "continuous_features": ["all", 0, [2], ["a"], [True], [0.0], [True, 1], [[0]]],
+    "n_bins": [1, 2.5, np.nan, None, 10**10],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [(name, value) for name, values in BAD_PARAMETERS.items() for value in values],
+)
+def test_bad_parameter(name, value):
+    model = RobustNaiveBayes(**{name: value})
+    with pytest.raises((ValueError, TypeError), match=name):
+        model.fit(A, Y)
+    with pytest.raises(NotFittedError):
+        model.predict(A)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"continuous_features": [0]}, "Column 0 is in continuous_features, but holds"),
+        ({"continuous_features": [1], "categories": [None, [1]]}, "must be None"),
+        ({"categories": [None, ["1"]]}, "Column 1 of X holds numbers"),
+    ],
+)
+def test_parameter_that_contradicts_the_table(params, message):
+    with pytest.raises(ValueError, match=message):
+        RobustNaiveBayes(**params).fit([["a", 1], ["b", 2]], [0, 1])
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": np.where(A, np.inf, 0)}, "Column 0 of X contains infinity"),
+        ({"X": [["a", -np.inf]] * 4 + [["a", "b"]]}, "Column 1 of X contains infinity"),
+        ({"X": [[0, Decimal("inf")]] * 5}, "Column 1 of X contains infinity"),
+        ({"X": sparse.csr_array([[0, np.inf]] * 5)}, "Column 1 of X contains infinity"),
+        ({"X": A * 1j}, "Complex data"),
+        ({"X": sparse.csr_array(A * 1j)}, "Complex data"),
+        ({"X": [[0, {}]] * 5}, "Column 1 of X holds a cell that cannot be a category"),
+        ({"X": [[0, 1]] * 4 + [[0]]}, "rows of one length"),
+        ({"X": A[:, 0]}, "2D"),
+        ({"X": pl.Series(Y)}, "2D"),
+        ({"X": A[:0], "y": []}, "0 sample"),
+        ({"X": pl.LazyFrame(A)}, "lazy frame"),
+        ({"X": sparse.coo_array((10**5, 10**5))}, "limit of 2,000,000,000 cells"),
+        ({"X": sparse.coo_array((5, 10**10))}, "columns is over the limit"),
+        ({"y": None}, "requires y"),
+        ({"y": Y[:4]}, "X has 5 rows and y has 4"),
+        ({"y": A}, "y should be a 1d array"),
+        ({"y": [0, 0, 0, 1, 0.5]}, "continuous"),
+        ({"y": [0, 0, 0, 1, "1"]}, "y mixes numbers and strings"),
+        ({"y": [0, 0, 0, 1, np.inf]}, "y contains infinity"),
+        ({"y": ["a", "a", "a", "b", np.nan]}, "y contains NaN"),
+        ({"y": pd.Series([0, 0, 0, 1, None], dtype="Int64")}, "y contains NaN"),
+        ({"y": pl.Series(["a", "a", "a", "b", None])}, "y contains NaN"),
+        ({"y": np.ma.masked_equal(Y, 1)}, "y contains NaN"),
+        ({"sample_weight": [1, 1, 1, 1, -1]}, "sample_weight"),
+        ({"sample_weight": [1, 1, 1, 1, np.nan]}, "sample_weight"),
+        ({"sample_weight": [1e308] * 5}, "sample_weight"),
+        ({"sample_weight": [1]}, "sample_weight"),
+    ],
+)
+def test_bad_data_leaves_the_model(method, change, message):
+    model = RobustNaiveBayes().fit(A, Y)
+    before = pickle.dumps(model)
+    with pytest.raises((ValueError, TypeError), match=message):
+        getattr(model, method)(**({"X": A, "y": Y} | change))
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("cell", [[1, 2], {"key": 1}])
+def test_nested_column(make, cell):
+    with pytest.raises(TypeError, match="Column 'tags' of X"):
+        RobustNaiveBayes().fit(make({"tags": [cell] * 5}), Y)
+
+
+def test_classes_of_partial_fit():
+    model = RobustNaiveBayes()
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(A, Y)
+    with pytest.raises(ValueError, match="sample_weight is zero"):
+        model.partial_fit(A, Y, classes=[0, 1], sample_weight=np.zeros(5))
+    before = pickle.dumps(model.partial_fit(A, Y, classes=[0, 1]))
+    for label in [2, -1, "1"]:
+        with pytest.raises(ValueError, match=f"label {label!r}, which is not among"):
+            model.partial_fit([[5, 5]], [label])
+    with pytest.raises(ValueError, match="not the same as on the first call"):
+        model.partial_fit(A, Y, classes=[0, 1, 2])
+    assert pickle.dumps(model) == before
+
+
+def test_model_that_is_too_large():
+    with pytest.raises(ValueError, match="limit of 100,000,000 cells"):
+        RobustNaiveBayes(min_categories=10**6).fit(np.zeros((5, 1000)), Y)
+    ids = np.arange(50_000)
+    with pytest.raises(ValueError, match="limit of 100,000,000 cells"):
+        RobustNaiveBayes().fit(ids[:, None], ids)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("make", "names"),
+    [
+        (pd.DataFrame, "ab"),
+        (pd.DataFrame, [0, 1]),
+        (pl.DataFrame, "ab"),
+        (pa.table, "ab"),
+    ],
+)
+def test_reordered_columns(method, make, names):
+    columns = list(zip(names, A.T, strict=True))
+    model = RobustNaiveBayes().fit(make(dict(columns)), Y)
+    with pytest.raises(ValueError, match="same order"):
+        getattr(model, method)(make(dict(columns[::-1])), **METHODS[method])
+
+
+def test_names_on_one_side_only():
+    frame = pd.DataFrame(A, columns=["a", "b"])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        RobustNaiveBayes().fit(frame, Y).predict(A)
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        RobustNaiveBayes().fit(A, Y).predict(frame)
+    with pytest.raises(TypeError, match="string names"):
+        RobustNaiveBayes().fit(pd.DataFrame(A, columns=["a", 1]), Y)
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "value"),
+    [
+        ("robustness_score", "kind", "training"),
+        ("robustness_score", "log", "yes"),
+        *(("predict_set", "epsilon", value) for value in [-0.1, 1.1, np.nan, None]),
+    ],
+)
+def test_bad_argument(method, name, value):
+    with pytest.raises((ValueError, TypeError), match=name):
+        getattr(RobustNaiveBayes().fit(A, Y), method)(A, **{name: value})
