@@ -199,9 +199,8 @@ n_features_in_, feature_names_in_
         if self.scoring == "neg_log_loss":  # a held-out domain may lack a class
             options = {"greater_is_better": False, "labels": classes}
             return make_scorer(log_loss, response_method="predict_proba", **options)
-        if not (self.scoring is None or isinstance(self.scoring, str)):
-            if not callable(self.scoring):
-                raise TypeError(f"scoring must be one scorer, got {self.scoring!r}.")
+        if not (isinstance(self.scoring, str | None) or callable(self.scoring)):
+            raise TypeError(f"scoring must be one scorer, got {self.scoring!r}.")
         return check_scoring(self, self.scoring or "accuracy")
 
     def _score_fold(
@@ -221,14 +220,10 @@ n_features_in_, feature_names_in_
         data = prepare(rows, self.shift, self.class_weight, self.fit_intercept, classes)
         held_out = X[test], y[test]
         options = {"sample_weight": weight[test]} if is_weighted else {}
-        own = self.get_params(deep=False)
-        shared = own.keys() & signature(KLRobustLogisticRegression).parameters
 
         scores, n_inexact = np.empty((len(self.radii_), len(self.Cs_))), 0
         for i, j, found in self._path(data):
-            model = KLRobustLogisticRegression(
-                self.radii_[i], C=self.Cs_[j], **{name: own[name] for name in shared}
-            )
+            model = self._candidate(self.radii_[i], self.Cs_[j])
             model.n_features_in_ = X.shape[1]
             model._store(data, found, float_type(X))
             scores[i, j] = scorer(model, *held_out, **options)
@@ -236,6 +231,11 @@ n_features_in_, feature_names_in_
         if self.verbose:
             print(f"fold {name}: best score {scores.max():.6g}", flush=True)
         return scores, n_inexact
+
+    def _candidate(self, radius: float, C: float) -> KLRobustLogisticRegression:
+        """Return the unfitted plain estimator with these and the other parameters."""
+        model, own = KLRobustLogisticRegression(radius, C=C), self.get_params(deep=False)
+        return model.set_params(**{key: own[key] for key in own.keys() & vars(model)})
 
     def _path(self, data: Training) -> Iterator[tuple[int, int, Fit]]:
         """Yield the index of each radius and C with its fit, small radii first."""

@@ -8,7 +8,7 @@ import numpy as np
 from skrobust._logistic._base import BaseLogistic
 from skrobust._logistic._fit import fit, warm_start
 from skrobust._logistic._input import check_training, float_type
-from skrobust._logistic._objective import Point
+from skrobust._logistic._objective import Objective, Point
 from skrobust._logistic._training import Training, prepare
 from skrobust._typing import Data
 from skrobust._validation import all_or_nothing, check_flag, check_real
@@ -143,9 +143,8 @@ class KLRobustLogisticRegression(BaseLogistic):
         with all_or_nothing(self):
             radius = check_real(self.radius, "radius", 0, np.inf)
             check_flag(self.warm_start, "warm_start")
-            C = check_real(self.C, "C", 0, np.inf, "right")
-            data, dtype = self._prepare(X, y, sample_weight, sample_group)
-            objective, start = data.objective(C, self.l1_ratio), None
+            data, objective, dtype = self._prepare(X, y, sample_weight, sample_group)
+            start = None
             if self.warm_start and self._can_resume(data):
                 theta = data.to_theta(self.coef_, self.intercept_)
                 start = warm_start(data, objective, radius, theta)
@@ -157,12 +156,13 @@ class KLRobustLogisticRegression(BaseLogistic):
 
     def _prepare(
         self, X: Data, y: Data, sample_weight: Data, sample_group: Data
-    ) -> tuple[Training, type]:
+    ) -> tuple[Training, Objective, type]:
+        C = check_real(self.C, "C", 0, np.inf, "right")
         self._check_shared_parameters(sample_group)
         sample_group = sample_group if self.shift == "groups" else None
         X, blocks = check_training(self, X, y, sample_weight, sample_group)
         data = prepare(blocks, self.shift, self.class_weight, self.fit_intercept)
-        return data, float_type(X)
+        return data, data.objective(C, self.l1_ratio), float_type(X)
 
     def _can_resume(self, data: Training) -> bool:
         return (

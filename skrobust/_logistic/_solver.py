@@ -115,7 +115,7 @@ def minimise(
 
 
 def minimise_at_tilt(
-    objective: Objective, tilt: float, floor: float, max_iter: int = 200
+    objective: Objective, tilt: float, floor: float, max_iter: int = 1_000
 ) -> Point:
     """Minimise the tilted loss plus the penalty, or stop once it is under a floor."""
     dense = not objective.is_wide

@@ -1,0 +1,111 @@
+"""The flip radius against real refits, and against its definition."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.optimize import brentq
+from scipy.special import rel_entr, softmax
+from scipy.stats import spearmanr
+from sklearn.linear_model import LogisticRegression
+
+from skrobust import KLRobustLogisticRegression
+
+
+def test_known_values():
+    X, y = np.arange(8)[:, None], [0, 0, 1, 0, 1, 0, 1, 1]
+    model, rows = KLRobustLogisticRegression().fit(X, y), [[0], [3], [100]]
+    assert_allclose(
+        model.robustness_score(rows), [0.093681, 0.004397, 0.162205], atol=1e-5
+    )
+    assert_allclose(
+        model.robustness_score(rows, kind="conditional"),
+        [0.237475, 0.005233, 19.06839],
+        atol=1e-5,
+    )
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("shift", ["samples", "groups"])
+def test_against_refits(make_data, n_classes, shift):
+    """Tilt the weights the way that refits show to be worst, until the class flips."""
+    X, y, weight, group = make_data(60, 3, n_classes)
+    model = KLRobustLogisticRegression(shift=shift).fit(X, y, weight, group)
+    q = model.worst_case_weights_
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+
+    candidates = np.random.default_rng(1).normal(size=(300, 3))
+    scores = model.robustness_score(candidates)
+    chosen = np.flatnonzero((scores > 1e-4) & (scores < 1e-3))[:3]
+    assert len(chosen) == 3
+    rows, winners = candidates[chosen], model.predict(candidates[chosen])
+
+    def margins(q):
+        log_proba = peer.fit(X, y, weight.sum() * q).predict_log_proba(rows)
+        rivals = np.where(np.eye(n_classes)[winners], -np.inf, log_proba)
+        return log_proba[range(3), winners] - rivals.max(axis=1)
+
+    influence = np.array([margins(q + 1e-4 * (e - q)) for e in np.eye(len(q))])
+    influence = (influence - margins(q)) / 1e-4
+    for i, score in enumerate(scores[chosen]):
+        direction = influence[:, i] / influence[:, i].std()
+
+        def tilted(step, direction=direction):
+            return softmax(np.log(q) - step * direction)
+
+        step = brentq(lambda step, i=i: margins(tilted(step))[i], 0, 0.3, xtol=1e-6)
+        assert rel_entr(tilted(step), q).sum() == pytest.approx(score, rel=0.05)
+
+
+def sandwich(model, X, y, columns):
+    """Return H0 and Cov_q(g) of a binary model, over some columns and the intercept."""
+    Z = np.c_[X[:, columns], np.ones(len(X))]
+    q, proba = model.worst_case_weights_, model.predict_proba(X)[:, 1]
+    ridge = np.r_[np.ones(Z.shape[1] - 1), 0] * (1 - model.l1_ratio) / model.C / len(y)
+    hessian = Z.T * q * proba * (1 - proba) @ Z + np.diag(ridge)
+    return Z, hessian, np.cov(Z.T * (proba - y), aweights=q, bias=True)
+
+
+def test_l1_uses_the_active_coefficients(make_data):
+    X, y, _, _ = make_data(n_features=10)
+    model = KLRobustLogisticRegression(C=0.2, l1_ratio=0.8).fit(X, y)
+    active = model.coef_[0] != 0
+    assert 0 < active.sum() < 10
+    Z, hessian, covariance = sandwich(model, X, y, active)
+    a = np.linalg.solve(hessian, Z.T)
+    expected = model.decision_function(X) ** 2 / (2 * (a * (covariance @ a)).sum(axis=0))
+    assert_allclose(model.robustness_score(X), expected, rtol=1e-5)
+
+
+def test_past_2000_parameters_the_diagonal_is_kept():
+    rng = np.random.default_rng(0)
+    X = (rng.random((400, 2_000)) < 5 / np.arange(10, 2_010)).astype(float)
+    y = (X @ rng.normal(size=2_000) + rng.normal(size=400) > 0).astype(int)
+    model = KLRobustLogisticRegression().fit(sparse.csr_array(X), y)
+    centred = X - X.mean(axis=0)
+    model_on_centred = KLRobustLogisticRegression().fit(centred, y)
+    Z, hessian, covariance = sandwich(model_on_centred, centred, y, slice(None))
+    variance = Z**2 @ (covariance.diagonal() / hessian.diagonal() ** 2)
+    scores = model.robustness_score(sparse.csr_array(X))
+    assert_allclose(scores, model.decision_function(X) ** 2 / 2 / variance, rtol=1e-3)
+
+    full = KLRobustLogisticRegression().fit(X[:, :-1], y).robustness_score(X[:, :-1])
+    assert spearmanr(scores, full).statistic > 0.8
+
+
+def test_it_levels_off_far_from_the_data(make_data):
+    X, y, _, _ = make_data()
+    model = KLRobustLogisticRegression().fit(X, y)
+    assert_allclose(model.robustness_score(1e8 * X), model.robustness_score(1e9 * X), 1e-4)
+
+
+def test_a_zero_margin_scores_zero(make_data):
+    X, y, _, _ = make_data(n_classes=3)
+    model = KLRobustLogisticRegression(fit_intercept=False).fit(X, y)
+    assert_array_equal(model.robustness_score(np.zeros((1, 4))), 0)
+
+
+def test_the_model_holds_no_training_rows(make_data):
+    X, y, _, _ = make_data(1_000)
+    model = KLRobustLogisticRegression().fit(X, y)
+    assert sum(array.size for array in model._flip_state.values()) < 100
