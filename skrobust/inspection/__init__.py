@@ -1,5 +1,6 @@
-"""Look inside a model."""
+"""Look inside a model: where it collapses, and which parameters matter."""
 
 from skrobust.inspection._critical_radius import critical_radius
+from skrobust.inspection._sensitivity import fisher_information, parameter_sensitivity
 
-__all__ = ["critical_radius"]
+__all__ = ["critical_radius", "fisher_information", "parameter_sensitivity"]

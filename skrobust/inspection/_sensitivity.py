@@ -1,0 +1,229 @@
+"""How an expectation under a model responds to a change of its parameters."""
+
+from collections.abc import Callable
+from numbers import Integral
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import CategoricalNB
+from sklearn.utils import Bunch, check_array, check_random_state, check_scalar
+
+from skrobust._inputs import check_numbers, refuse_dask
+from skrobust._logistic._cv import KLRobustLogisticRegressionCV
+from skrobust._logistic._estimator import KLRobustLogisticRegression
+from skrobust._naive_bayes._estimator import RobustNaiveBayes
+from skrobust._robustness import transform, unwrap
+from skrobust._typing import Array, Data, Estimator
+from skrobust._validation import check_total_weight, check_weights
+from skrobust.inspection._families import Logistic, NaiveBayes, NaiveBayesOutcomes
+
+_LOGISTIC = (
+    KLRobustLogisticRegression,
+    KLRobustLogisticRegressionCV,
+    LogisticRegression,
+)
+_NAIVE_BAYES = (RobustNaiveBayes, CategoricalNB)
+_MAX_PARAMETERS = 30_000  # their matrix takes 7.2 GB
+
+
+def fisher_information(
+    estimator: Estimator, X: Data = None, *, sample_weight: Data = None
+) -> Array:
+    """Return the Fisher information that one row holds on a model's parameters.
+
+    For logistic regression the parameters are the rows of `[coef_, intercept_]`,
+    flattened. For naive Bayes they are logits: `class_log_prior_`, then each table of
+    `feature_log_prob_`, flattened. Adding a constant to all logits of a distribution
+    changes nothing, so the matrix is singular except for two-class logistic regression.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted `KLRobustLogisticRegression`, `RobustNaiveBayes`, `LogisticRegression`
+        or `CategoricalNB`, in any wrapper that `robustness_score` takes. It may have up
+        to 30,000 parameters.
+    X : array-like or sparse matrix of shape (n_samples, n_features), default=None
+        The distribution of x, which logistic regression needs. Naive Bayes has its
+        own, and ignores X.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weights of the rows of X.
+
+    Returns
+    -------
+    ndarray of shape (n_parameters, n_parameters)
+        Block diagonal for naive Bayes.
+
+    Examples
+    --------
+    >>> from skrobust import RobustNaiveBayes
+    >>> from skrobust.inspection import fisher_information
+    >>> model = RobustNaiveBayes().fit([["a"], ["b"]], [0, 1])
+    >>> fisher_information(model)[:2, :2]  # the block of the prior
+    array([[ 0.25, -0.25],
+           [-0.25,  0.25]])
+    """
+    _, family = _read_model(estimator, X, sample_weight)
+    if family.n_parameters > _MAX_PARAMETERS:
+        raise ValueError(
+            f"The model has {family.n_parameters:,} parameters, but a Fisher matrix "
+            f"may have {_MAX_PARAMETERS:,}. parameter_sensitivity has no such limit."
+        )
+    return family.fisher()
+
+
+def parameter_sensitivity(
+    estimator: Estimator,
+    f: Callable[[Data, Array], Data],
+    direction: Data,
+    X: Data = None,
+    *,
+    sample_weight: Data = None,
+    n_samples: int = 100_000,
+    random_state: int | np.random.RandomState | None = None,
+) -> Bunch:
+    """Return how fast the model's mean of `f` changes as its parameters move.
+
+    This is the derivative of E[f(x, y)] under the model with parameters
+    `theta + epsilon * direction`, at `epsilon = 0`. The function `f` stays as it is.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A fitted model, as for `fisher_information`.
+    f : callable
+        `f(X, y)` returns one number a row. For logistic regression it gets X as given,
+        once with each class. For naive Bayes it gets rows of `categories_`, as the
+        model takes them after any transformer. A bin is represented by its upper edge,
+        and the last bin by the next float above the last edge.
+    direction : array-like of shape (n_parameters,)
+        In the order of `fisher_information`.
+    X : array-like or sparse matrix of shape (n_rows, n_features), default=None
+        The distribution of x, which logistic regression needs. Naive Bayes ignores its
+        rows: if it is a data frame, `f` gets one of the same kind instead of an array.
+    sample_weight : array-like of shape (n_rows,), default=None
+        The weights of the rows of X.
+    n_samples : int, default=100_000
+        For naive Bayes, the result is exact if (x, y) can take at most this many
+        values. Otherwise it is estimated from this many draws.
+    random_state : int, RandomState instance or None, default=None
+        Seeds those draws.
+
+    Returns
+    -------
+    Bunch
+        value : float
+            The derivative, `gradient @ direction`.
+        bound : float
+            `sqrt(Var(f) * direction @ I @ direction)` for the Fisher information I.
+            `abs(value)` never exceeds it.
+        gradient : ndarray of shape (n_parameters,)
+            The derivative along each parameter.
+
+    Examples
+    --------
+    >>> from skrobust import RobustNaiveBayes
+    >>> from skrobust.inspection import parameter_sensitivity
+    >>> model = RobustNaiveBayes().fit([["a"], ["b"]], [0, 1])
+    >>> raise_prior_of_1 = [0, 1, 0, 0, 0, 0]
+    >>> result = parameter_sensitivity(
+    ...     model, lambda X, y: X[:, 0] == "b", raise_prior_of_1
+    ... )
+    >>> print(f"{result.value:.3f} <= {result.bound:.3f}")
+    0.083 <= 0.250
+    """
+    if not callable(f):
+        raise TypeError(f"f must be a function (X, y) -> numbers, got {f!r}.")
+    check_scalar(n_samples, "n_samples", Integral, min_val=2)
+    model, family = _read_model(estimator, X, sample_weight)
+    direction = check_numbers(direction, "direction")
+    if len(direction) != family.n_parameters:
+        raise ValueError(
+            f"direction must hold one number for each of the {family.n_parameters} "
+            f"parameters, got {len(direction)}."
+        )
+
+    outcomes: Logistic | NaiveBayesOutcomes
+    if isinstance(family, Logistic):
+        outcomes = family
+        labels = np.repeat(model.classes_[:, None], len(family.proba), axis=1)
+        values = np.concatenate([_evaluate(f, X, y) for y in labels])
+    else:
+        rng = check_random_state(random_state)
+        outcomes = NaiveBayesOutcomes.at_most(n_samples, family, rng)
+        rows = _decode(model, outcomes.columns, like=X)
+        values = _evaluate(f, rows, model.classes_[outcomes.y])
+
+    mass, along = outcomes.mass, outcomes.along(direction)
+    values, along = values - mass @ values, along - mass @ along
+    gradient = outcomes.combine(mass * values)
+    # Both variances come from the same outcomes, so a sampled bound holds too.
+    bound = np.sqrt(mass @ values**2) * np.sqrt(mass @ along**2)
+    value = np.clip(gradient @ direction, -bound, bound)  # against rounding
+    return Bunch(value=float(value), bound=float(bound), gradient=gradient)
+
+
+def _read_model(
+    estimator: Estimator, X: Data, sample_weight: Data
+) -> tuple[Estimator, Logistic | NaiveBayes]:
+    """Return the unwrapped model, and its distribution."""
+    refuse_dask(X=X, sample_weight=sample_weight)
+    model, transformers = unwrap(estimator)
+    name = type(model).__name__
+    if isinstance(model, _NAIVE_BAYES):
+        tables = [np.exp(table) for table in model.feature_log_prob_]
+        return model, NaiveBayes(softmax(model.class_log_prior_), tables)
+    if not isinstance(model, _LOGISTIC):
+        raise TypeError(
+            "estimator must be a logistic regression or a categorical naive Bayes "
+            f"model, got {name}."
+        )
+    if X is None:
+        raise ValueError(f"{name} does not model x. Pass rows that represent it as X.")
+    X = transform(transformers, X)
+    predicted = model.predict_proba(X)  # this also checks the columns
+    X = check_array(X, accept_sparse="csr", dtype=np.float64)
+    logits = X @ model.coef_.T + model.intercept_
+    if len(model.classes_) == 2:
+        logits = np.hstack([np.zeros_like(logits), logits])
+    proba = softmax(logits, axis=1)
+    if isinstance(model, LogisticRegression) and abs(proba - predicted).max() > 1e-3:
+        raise ValueError(
+            f"{name}'s probabilities are not the softmax of its logits. "
+            "One-versus-rest models are not supported."
+        )
+    weights = check_weights(sample_weight, len(proba))
+    check_total_weight(weights.sum())
+    return model, Logistic(X, weights / weights.sum(), proba)
+
+
+def _evaluate(f: Callable[[Data, Array], Data], X: Data, y: Array) -> Array:
+    values = check_numbers(f(X, y), "The result of f")
+    if len(values) != len(y):
+        raise ValueError(f"f returned {len(values)} numbers for {len(y)} rows.")
+    return values
+
+
+def _decode(model: Estimator, codes: list[Array], like: Data) -> Data:
+    """Return rows that a naive Bayes model reads as these codes of categories."""
+    columns = codes
+    if isinstance(model, RobustNaiveBayes):
+        levels = map(_levels, model.categories_, model.bin_edges_)
+        columns = [values[code] for values, code in zip(levels, codes, strict=True)]
+    if hasattr(model, "feature_names_in_") and nw.dependencies.is_into_dataframe(like):
+        named = zip(model.feature_names_in_, columns, strict=True)
+        table = {name: c.tolist() if c.dtype == object else c for name, c in named}
+        return nw.from_dict(table, backend=nw.get_native_namespace(like)).to_native()
+    if len({column.dtype.kind for column in columns}) > 1:
+        columns = [column.astype(object) for column in columns]
+    return np.column_stack(columns)
+
+
+def _levels(categories: Array, edges: Array | None) -> Array:
+    """Return a value for each category or bin of a column."""
+    if len(categories) == 0:
+        return np.array([np.nan])
+    if edges is None:
+        return categories
+    return np.append(edges, np.nextafter(edges[-1], np.inf) if len(edges) else 0.0)

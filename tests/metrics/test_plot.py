@@ -1,0 +1,106 @@
+import subprocess
+import sys
+
+import dask.array as da
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import RidgeClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+
+from skrobust import RobustNaiveBayes, robustness_score
+from skrobust.metrics import (
+    AccuracyAcceptanceDisplay,
+    WorstCaseDisplay,
+    accuracy_acceptance_auc,
+    accuracy_acceptance_curve,
+    worst_case_accuracy,
+    worst_case_log_loss,
+)
+
+X, y = load_iris(return_X_y=True)
+DISPLAYS = [AccuracyAcceptanceDisplay, WorstCaseDisplay]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def test_acceptance_display_draws_the_curve():
+    model = make_pipeline(RobustNaiveBayes()).fit(X, y)
+    display = AccuracyAcceptanceDisplay.from_estimator(
+        model, X, y, reliability="global"
+    )
+    arguments = y, model.predict(X), robustness_score(model, X, kind="global", log=True)
+    assert_allclose(display.line_.get_data(), accuracy_acceptance_curve(*arguments)[:2])
+    area = accuracy_acceptance_auc(*arguments)
+    assert display.line_.get_label() == f"RobustNaiveBayes, global (AUC = {area:.3f})"
+
+
+def test_a_single_threshold_is_visible():
+    display = AccuracyAcceptanceDisplay.from_predictions([0, 1], [0, 0], [np.inf] * 2)
+    assert display.line_.get_marker() == "o"
+
+
+def test_worst_case_display_draws_the_loss_of_rows_that_lack_a_class():
+    model = GaussianNB().fit(X, y)
+    ball = {"sample_weight": X[50:, 0], "sample_group": y[50:]}
+    display = WorstCaseDisplay.from_estimator(model, X[50:], y[50:], **ball)
+    radii, drawn = display.line_.get_data()
+    proba = model.predict_proba(X[50:])
+    assert (radii[0], radii[-1]) == (0, 0.5)
+    assert_allclose(
+        drawn,
+        worst_case_log_loss(y[50:], proba, radius=radii, labels=[0, 1, 2], **ball),
+    )
+    assert display.ax_.get_ylabel() == "Worst-case log loss"
+
+
+def test_worst_case_display_draws_accuracy_without_probabilities():
+    model = RidgeClassifier().fit(X, y)
+    display = WorstCaseDisplay.from_estimator(
+        model, X, y, metric="accuracy", radius=[1, 0]
+    )
+    expected = worst_case_accuracy(y, model.predict(X), radius=[0, 1])
+    assert_allclose(display.line_.get_data(), [[0, 1], expected])
+    with pytest.raises(ValueError, match="metric must be one of"):
+        WorstCaseDisplay.from_estimator(model, X, y, metric="f1")
+
+
+@pytest.mark.parametrize("Display", DISPLAYS)
+def test_several_models_share_an_axis(Display):
+    first = Display.from_estimator(GaussianNB().fit(X, y), X, y)
+    second = Display.from_estimator(
+        RobustNaiveBayes().fit(X, y), X, y, name="Ours", ax=first.ax_, color="red"
+    )
+    assert second.figure_ is first.figure_
+    assert second.line_.get_color() == "red"
+    assert second.plot(first.ax_, name="Again") is second
+    labels = [text.get_text().split()[0] for text in first.ax_.get_legend().get_texts()]
+    assert labels == ["GaussianNB", "Ours", "Again"]
+
+
+@pytest.mark.parametrize("Display", DISPLAYS)
+def test_refusals_open_no_figure(Display):
+    plt.close("all")
+    with pytest.raises(NotFittedError):
+        Display.from_estimator(GaussianNB(), X, y)
+    with pytest.raises(TypeError, match="X is a Dask"):
+        Display.from_estimator(GaussianNB().fit(X, y), da.from_array(X), y)
+    assert not plt.get_fignums()
+
+
+def test_imports_load_neither_matplotlib_nor_dask():
+    code = (
+        "import sys, skrobust.datasets, skrobust.inspection, skrobust.metrics;"
+        "print(sorted({'matplotlib', 'dask'} & set(sys.modules)))"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+    )

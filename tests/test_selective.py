@@ -1,0 +1,236 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import minimize
+from scipy.special import expit, rel_entr
+from scipy.stats import binomtest, norm
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.naive_bayes import BernoulliNB
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from skrobust import (
+    KLRobustLogisticRegression,
+    RobustNaiveBayes,
+    SelectiveClassifier,
+    robustness_score,
+)
+from skrobust._risk_control import certify, safe_radius
+from skrobust.metrics import worst_case_mean
+
+
+@pytest.mark.filterwarnings("ignore:SelectiveClassifier accepts nothing")
+@parametrize_with_checks(
+    [
+        SelectiveClassifier(LogisticRegression(solver="newton-cg")),
+        SelectiveClassifier(RobustNaiveBayes(), radius=0.01),
+    ]
+)
+def test_sklearn_checks(estimator, check):
+    check(estimator)
+
+
+def draw(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=n_rows)
+    return x[:, None], (rng.uniform(size=n_rows) < expit(3 * x)).astype(int)
+
+
+@pytest.fixture(scope="module")
+def frozen():
+    return FrozenEstimator(KLRobustLogisticRegression().fit(*draw(5000, 100)))
+
+
+def excess_error(accepted, p_right, mass, accuracy, radius):
+    """Return a number that is positive if any shift in the ball breaks the promise.
+
+    That is the worst-case mean of (wrong - allowed error) on the accepted rows.
+    """
+    wrong, right = mass @ (accepted * (1 - p_right)), mass @ (accepted * p_right)
+    weights = [wrong, right, mass @ ~accepted]
+    return worst_case_mean(
+        [accuracy, accuracy - 1, 0], radius=radius, sample_weight=weights
+    )
+
+
+@pytest.mark.parametrize("radius", [0, 0.01])
+def test_the_promise_survives_the_worst_shift(frozen, radius):
+    grid = norm.ppf((np.arange(4000) + 0.5) / 4000)[:, None]
+    mass = np.full(4000, 1 / 4000)
+    p_right = expit(3 * grid[:, 0] * (2 * frozen.predict(grid) - 1))
+    model = SelectiveClassifier(
+        frozen, accuracy=0.88, radius=radius, reliability="conditional"
+    )
+    broken = broken_by_more = 0
+    for seed in range(100):
+        accepted = model.fit(*draw(5000, seed)).accept(grid)
+        broken += excess_error(accepted, p_right, mass, 0.88, radius) > 0
+        broken_by_more += excess_error(accepted, p_right, mass, 0.88, radius + 0.03) > 0
+    assert broken <= 10
+    assert broken_by_more >= 90  # so it is not safe by being timid
+
+
+@pytest.mark.parametrize("n_levels", [1, 5, 1000])
+@pytest.mark.parametrize("shifts", [False, True])
+def test_bounds_hold_together_with_ties_and_useless_scores(n_levels, shifts):
+    """The hardest case: any threshold's accuracy is the same, so each one can fail."""
+    rng = np.random.default_rng(0)
+    failures = 0
+    for _ in range(1000):
+        scores = rng.integers(n_levels, size=400).astype(float)
+        tried = certify(scores, rng.uniform(size=400) < 0.9, 0.8, 0.7, shifts)
+        share = 1 - np.ceil(np.maximum(tried.thresholds, 0)) / n_levels
+        truth = safe_radius(share, np.full(len(share), 0.1), 0.2)
+        failures += (tried.error_bound < 0.1).any() or (tried.safe_radius > truth).any()
+    assert 0 < failures < 300
+
+
+def test_the_error_bound_is_clopper_pearson():
+    correct = np.arange(50) >= 2
+    tried = certify(np.zeros(50), correct, 0.95, 0.9, shifts=False)
+    interval = binomtest(2, 50, alternative="less").proportion_ci(0.9)
+    assert_allclose(tried.error_bound, [interval.high])
+
+
+def test_safe_radius_is_the_distance_to_the_nearest_bad_distribution():
+    p = np.array([0.6 * 0.03, 0.6 * 0.97, 0.4])  # wrong, right, rejected
+    nearest = minimize(
+        lambda q: rel_entr(q, p).sum(),
+        p,
+        bounds=[(1e-9, 1)] * 3,
+        constraints=[
+            {"type": "eq", "fun": lambda q: q.sum() - 1},
+            {"type": "ineq", "fun": lambda q: q[0] - 0.1 * (q[0] + q[1])},
+        ],
+        tol=1e-12,
+    )
+    radii = safe_radius(np.array([0.6, 0.6]), np.array([0.03, 0.1]), 0.1)
+    assert_allclose(radii, [nearest.fun, -np.inf])
+
+
+def test_acceptance_rates(frozen):
+    X, y = draw(10_000, 0)
+
+    def rate(**parameters):
+        model = SelectiveClassifier(frozen, accuracy=0.9, **parameters).fit(X, y)
+        accepted = model.accept(X)
+        assert model.acceptance_rate_ == accepted.mean()
+        scores = robustness_score(model, X, kind=model.reliability)
+        assert_array_equal(accepted, scores >= model.threshold_)
+        return model.acceptance_rate_
+
+    assert 0.68 < rate() < 0.78
+    assert 0.43 < rate(radius=0.01, reliability="conditional") < 0.55
+    assert rate(radius=0.01) <= rate(radius=0.01, reliability="conditional")
+
+
+def test_calibration_rows_are_held_out():
+    X = np.arange(1000.0)[:, None]
+    y = np.random.default_rng(0).integers(2, size=1000)
+    model = SelectiveClassifier(
+        DecisionTreeClassifier(), calibration_size=0.4, random_state=0
+    )
+    with pytest.warns(UserWarning, match=r"right on \d+ of the 400 calibration rows"):
+        model.fit(X, y)
+    assert model.estimator_.tree_.n_node_samples[0] == 600
+    assert np.isinf(robustness_score(model, X)).all()
+    assert not model.accept(X).any()
+
+
+def test_a_class_that_the_split_hides_keeps_its_column():
+    X, y = draw(1000, 0)
+    y = 2 * y
+    y[0] = 1
+    models = (
+        SelectiveClassifier(LogisticRegression(), accuracy=0.7, random_state=seed).fit(
+            X, y
+        )
+        for seed in range(20)
+    )
+    model = next(m for m in models if len(m.estimator_.classes_) == 2)
+    assert_array_equal(model.classes_, [0, 1, 2])
+    assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
+    with pytest.raises(ValueError, match="left for fitting hold only one class"):
+        model.fit(X, y == 1)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "parameters", "reason"),
+    [
+        (20, {}, "20 calibration rows are too few .* at least 45"),
+        (1, {}, "too few"),
+        (500, {"accuracy": 0.99}, "no threshold can promise accuracy=0.99"),
+        (3000, {"accuracy": 0.9, "radius": 1}, r"up to a radius of about 0\.0"),
+        (3000, {"accuracy": 0.9, "radius": np.inf}, "radius=inf is too large"),
+    ],
+)
+def test_it_accepts_nothing_and_says_why(frozen, n_rows, parameters, reason):
+    X, y = draw(n_rows, 0)
+    with pytest.warns(UserWarning, match=reason):
+        model = SelectiveClassifier(frozen, **parameters).fit(X, y)
+    assert (model.threshold_, model.acceptance_rate_) == (np.inf, 0)
+    assert not model.accept([[0], [1e6]]).any()
+    assert_array_equal(model.predict(X), frozen.predict(X))
+
+
+def test_it_accepts_everything_when_it_can(frozen):
+    model = SelectiveClassifier(frozen, accuracy=0.6, radius=0.01).fit(*draw(1000, 0))
+    assert (model.threshold_, model.acceptance_rate_) == (0, 1)
+
+
+def margin(estimator, X):
+    return abs(estimator.decision_function(X))
+
+
+def test_a_function_needs_no_probabilities():
+    X, y = draw(5000, 0)
+    model = SelectiveClassifier(RidgeClassifier(), reliability=margin, random_state=0)
+    accepted = model.fit(X, y).accept(X)
+    assert not hasattr(model, "predict_proba")
+    assert 0.2 < accepted.mean() < 0.7
+    assert_array_equal(accepted, margin(model.estimator_, X) >= model.threshold_)
+
+
+def test_infinite_scores(frozen):
+    def reliability(estimator, X):
+        return np.where(abs(X[:, 0]) > 1, np.inf, -np.inf)
+
+    X, y = draw(2000, 0)
+    model = SelectiveClassifier(frozen, reliability=reliability).fit(X, y)
+    assert_array_equal(model.accept(X), abs(X[:, 0]) > 1)
+
+
+def test_scores_that_underflow_still_rank():
+    rng = np.random.default_rng(0)
+    y, clean = rng.integers(2, size=(2, 400))
+    shown = np.where(clean, y, rng.integers(2, size=400))
+    X = np.repeat(shown[:, None], 3000, axis=1)
+    X[clean == 0, :500] ^= 1
+    inner = BernoulliNB().fit(np.repeat([[0], [1]], 3000, axis=1), [0, 1])
+    assert not robustness_score(inner, X, kind="global").any()
+    model = SelectiveClassifier(FrozenEstimator(inner), reliability="global").fit(X, y)
+    assert_array_equal(model.accept(X), clean)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("accuracy", 1),
+        ("accuracy", np.nan),
+        ("confidence", 0),
+        ("radius", -1),
+        ("calibration_size", 100),
+        ("reliability", 3),
+        ("reliability", lambda estimator, X: X[:, 0] * np.nan),
+    ],
+)
+def test_bad_parameters_are_named(frozen, name, value):
+    with pytest.raises((TypeError, ValueError), match=name):
+        SelectiveClassifier(frozen, **{name: value}).fit(*draw(100, 0))
+
+
+def test_labels_of_another_type_are_refused(frozen):
+    X, y = draw(100, 0)
+    with pytest.raises(ValueError, match="string and number"):
+        SelectiveClassifier(frozen).fit(X, y.astype(str))
