@@ -170,7 +170,8 @@ def _lengths(data: Data) -> tuple[float, ...]:
 def _chunks(data: Data) -> list[Any]:
     """Return one delayed value for each chunk of rows, with all its columns."""
     if not hasattr(data, "chunks"):
-        return data.to_delayed()
+        # Optimised apart, X and y of one frame can end up partitioned differently.
+        return data.to_delayed(optimize_graph=False)
     whole_rows = data.rechunk({1: -1}) if data.ndim == 2 else data
     return list(whole_rows.to_delayed().ravel())
 
