@@ -1,5 +1,6 @@
 """A classifier's `score`, in memory or on Dask."""
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,7 @@ def accuracy(estimator: Estimator, X: Data, y: Data, sample_weight: Data) -> flo
         predicted = estimator.predict(X)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
     estimator.predict(X)  # lazy: it reports a wrong X before any task runs
-    right, total = blocks.reduce(partial(_weigh_block, estimator), np.add)
+    right, total = blocks.reduce(partial(_weigh_block, estimator), operator.add)
     check_total_weight(total)
     return float(right / total)
 

@@ -361,7 +361,7 @@ class RobustNaiveBayes(ClassifierMixin, BaseEstimator):
         self._check_parameters()
         if y is None:
             raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
+                "Fitting requires y to be passed, but the target y is None."
             )
         X = check_table(X)
         (record_columns if first else check_columns)(self, X)
@@ -395,7 +395,7 @@ class RobustNaiveBayes(ClassifierMixin, BaseEstimator):
 
     def _reset(self, classes: Array) -> None:
         """Become the model of no rows."""
-        n_features = self.n_features_in_  # type: ignore[attr-defined]
+        n_features = self.n_features_in_
         self.classes_ = classes
         self.class_count_ = np.zeros(len(classes))
         self.categories_ = [np.zeros(0)] * n_features

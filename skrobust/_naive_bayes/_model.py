@@ -132,7 +132,7 @@ class Rows:
         if impossible:
             warnings.warn(
                 "Some rows of X are impossible under every class. They get the prior "
-                "as their probabilities, and robustness 0. Use alpha > 0 to avoid this.",
+                "as their probabilities, and robustness 0. Use alpha > 0.",
                 stacklevel=2,
             )
         return impossible

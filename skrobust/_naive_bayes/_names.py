@@ -20,7 +20,7 @@ def record_columns(estimator: Estimator, X: Data) -> None:
     labels = _labels(X)
     estimator._column_labels = labels
     estimator.n_features_in_ = len(labels) if labels else int(X.shape[1])
-    vars(estimator).pop("feature_names_in_", None)
+    estimator.__dict__.pop("feature_names_in_", None)
     if _are_names(labels):
         estimator.feature_names_in_ = np.array(labels, dtype=object)
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import narwhals as nw
 import numpy as np
 
 from skrobust._naive_bayes._limits import MAX_CATEGORIES
@@ -115,6 +116,8 @@ def _categories(categories: Any, n_features: int) -> list[list[Hashable]]:
         )
     declared = []
     for entry in entries:
+        if nw.dependencies.is_into_series(entry):
+            entry = nw.from_native(entry, series_only=True).to_list()
         cells = as_objects([] if entry is None else list(entry))
         keys = as_keys(read_column(cells, "categories").levels)
         declared.append([key for key in keys if key is not None])

@@ -56,7 +56,14 @@ class TrainingData:
 
     def find_bins(self, types: dict[int, int], n_bins: int) -> dict[int, Bins]:
         """Cut some columns, given with their types of value, at their quantiles."""
-        size = max(_HISTOGRAM_SIZE, 4 * n_bins) if self.bounded else np.inf
+        if self.bounded:
+            return self._find_bins(types, n_bins, max(_HISTOGRAM_SIZE, 4 * n_bins))
+        # A pass in memory is free, and a full histogram is as long as its column.
+        return {j: self._find_bins({j: types[j]}, n_bins, np.inf)[j] for j in types}
+
+    def _find_bins(
+        self, types: dict[int, int], n_bins: int, size: float
+    ) -> dict[int, Bins]:
         found: dict[int, Histogram] = {}
         pending: dict[int, Histogram | None] = dict.fromkeys(types)
         while pending:

@@ -149,7 +149,9 @@ def read_column(data: Data, name: str) -> Column:
     if nw.dependencies.is_pandas_series(data):
         column = _read_pandas(data, name)
     elif np.ma.isMaskedArray(data):
-        column = _with_gaps(_read_array(data.compressed(), name), data.mask)
+        column = _with_gaps(
+            _read_array(data.compressed(), name), np.ma.getmaskarray(data)
+        )
     elif isinstance(data, np.ndarray):
         column = _read_array(data, name)
     else:
@@ -176,7 +178,10 @@ def _read_pandas(series: Data, name: str) -> Column:
 
 
 def _read_series(series: nw.Series[Any], name: str) -> Column:
-    present, dtype = series.drop_nulls(), series.dtype
+    dtype = series.dtype
+    if dtype == nw.String:
+        series = series.cast(nw.String)  # pyarrow cannot search its string views
+    present = series.drop_nulls()
     if dtype == nw.String and len(present):
         distinct = present.unique().to_list()
         codes = present.replace_strict(

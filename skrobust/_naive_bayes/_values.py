@@ -58,11 +58,14 @@ def canonical(value: Any) -> Hashable:
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Real | Decimal):
-        whole = math.isfinite(value) and value == math.floor(value)
-        return math.floor(value) if whole else float(value)
+        return _canonical_real(value)
     if isinstance(value, complex | np.complexfloating):
         raise ValueError(f"Complex data not supported, got {value!r}.")
     return bytes(value) if isinstance(value, bytes) else value
+
+
+def _canonical_real(value: Any) -> int | float:
+    return int(value) if math.isfinite(value) and value == int(value) else float(value)
 
 
 def _as_datetime64(value: Any) -> np.datetime64:

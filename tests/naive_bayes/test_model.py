@@ -60,7 +60,8 @@ def test_smoothing_of_the_prior():
 def test_declared_categories_add_to_those_seen():
     X = [["b", 0.5, 5, "x"], ["c", 1.5, 0, "y"]]
     model = RobustNaiveBayes(
-        categories=[["b", "a"], [2.5], None, None], min_categories=[1, 1, 3, 3]
+        categories=[pl.Series(["b", "a"]), pa.chunked_array([[2.5]]), None, None],
+        min_categories=[1, 1, 3, 3],
     ).fit(X, [0, 1])
     assert [c.tolist() for c in model.categories_] == [
         ["a", "b", "c"],

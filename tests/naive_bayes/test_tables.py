@@ -170,6 +170,9 @@ def with_gap(value, dtype=object):
         pd.DataFrame(with_gap(np.nan, float)).astype("category"),
         pl.DataFrame(with_gap(np.nan, float)),
         pl.DataFrame(rename("xy", gap=True)).cast(pl.Categorical),
+        pa.table(
+            rename("xy", gap=True), pa.schema(dict.fromkeys("ab", pa.string_view()))
+        ),
         pl.DataFrame(
             rename((2**64 - 2, 2**64 - 1), gap=True), dict.fromkeys("ab", pl.UInt64)
         ),
@@ -226,12 +229,13 @@ def test_category_dtype_is_not_binned():
 
 @pytest.mark.parametrize(
     ("trained", "asked"),
-    list(
-        itertools.permutations(
+    [
+        *itertools.permutations(
             [(0, 1), ("0", "1"), (b"0", b"1"), PAIRS["dates"], PAIRS["durations"]], 2
-        )
-    )
-    + [((0.5, 1.5), ("0.5", "1.5")), ((0.5, 1.5), PAIRS["dates"])],
+        ),
+        ((0.5, 1.5), ("0.5", "1.5")),
+        ((0.5, 1.5), PAIRS["dates"]),
+    ],
 )
 def test_column_that_cannot_match_is_an_error(trained, asked):
     X = pd.DataFrame(rename(trained))
