@@ -19,14 +19,17 @@ from skrobust import (
 from skrobust._risk_control import certify, safe_radius
 from skrobust.metrics import worst_case_mean
 
-
-@pytest.mark.filterwarnings("ignore:SelectiveClassifier accepts nothing")
-@parametrize_with_checks(
+# scikit-learn 1.7 gives its checks as a generator, which pytest deprecates.
+CHECKS = parametrize_with_checks(
     [
         SelectiveClassifier(LogisticRegression(solver="newton-cg")),
         SelectiveClassifier(RobustNaiveBayes(), radius=0.01),
     ]
 )
+
+
+@pytest.mark.filterwarnings("ignore:SelectiveClassifier accepts nothing")
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_sklearn_checks(estimator, check):
     check(estimator)
 

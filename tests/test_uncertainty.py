@@ -17,13 +17,16 @@ from skrobust import RobustNaiveBayes, UncertaintyEnsemble
 
 X, y = load_iris(return_X_y=True)
 
-
-@parametrize_with_checks(
+# scikit-learn 1.7 gives its checks as a generator, which pytest deprecates.
+CHECKS = parametrize_with_checks(
     [
         UncertaintyEnsemble(LogisticRegression(solver="newton-cg"), n_estimators=2),
         UncertaintyEnsemble(RobustNaiveBayes(), n_estimators=2),
     ]
 )
+
+
+@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_sklearn_checks(estimator, check):
     check(estimator)
 
