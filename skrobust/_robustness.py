@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.special import logsumexp
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import ComplementNB, GaussianNB, MultinomialNB
 from sklearn.pipeline import Pipeline
@@ -114,7 +115,8 @@ def unwrap(estimator: Estimator) -> tuple[Estimator, list[Estimator]]:
                 "no model."
             )
         else:
-            check_is_fitted(estimator)
+            if isinstance(estimator, BaseEstimator) and hasattr(estimator, "fit"):
+                check_is_fitted(estimator)
             if not isinstance(estimator, Wrapper):
                 return estimator, transformers
             estimator = estimator.estimator_

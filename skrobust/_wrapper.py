@@ -60,6 +60,26 @@ class Wrapper(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         self._check_query(X)
         return self._probabilities(self.estimator_, X)
 
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """Return the accuracy on all of these rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Anything that the inner estimator takes.
+        y : array-like of shape (n_samples,)
+            The true labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The weighted share of right predictions.
+        """
+        refuse_dask(sample_weight=sample_weight)
+        return super().score(X, check_labels(y, "y"), sample_weight)
+
     @property
     def n_features_in_(self) -> int:
         """Number of columns seen in `fit`."""

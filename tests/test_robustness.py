@@ -129,6 +129,14 @@ def test_conditional_is_the_smallest_divergence_that_changes_the_class():
     assert robustness_score(model, [[0]]) == pytest.approx([nearest.fun])
 
 
+def test_predict_proba_is_all_that_it_needs():
+    class Coin:
+        def predict_proba(self, X):
+            return [[0.9, 0.1]] * len(X)
+
+    assert_allclose(robustness_score(Coin(), X), -np.log(0.6))
+
+
 def test_ties_score_zero_and_certainty_infinity():
     tree = DecisionTreeClassifier().fit([[0], [0], [1]], [0, 1, 1])
     assert_array_equal(robustness_score(tree, [[0], [1]]), [0, np.inf])

@@ -81,6 +81,8 @@ def test_refusals(model):
     for method in (model.predict, model.predict_proba, lambda X: judge(model, X)):
         with pytest.raises(TypeError, match="Dask collection"):
             method(da.from_array(X))
+    with pytest.raises(TypeError, match="y is a Dask collection"):
+        model.score(X, da.from_array(y))
     for inner in (None, LinearRegression()):
         with pytest.raises(TypeError, match="must be a classifier"):
             model.set_params(estimator=inner).fit(X, y)
