@@ -42,6 +42,11 @@ def as_blocks(X: Data, **columns: Data) -> "Blocks":
     return Blocks([(X, *columns.values())])
 
 
+def take(block: Block, rows: Array | slice) -> Block:
+    """Return some rows of a block of arrays."""
+    return tuple(None if member is None else member[rows] for member in block)
+
+
 @dataclass(frozen=True)
 class Blocks:
     """Aligned blocks of rows. A function of a block gets its members as arguments."""
@@ -97,7 +102,7 @@ class _DaskBlocks(Blocks):
     @classmethod
     def align(cls, X: Data, columns: dict[str, Data]) -> Self:
         """Cut the columns where X is cut."""
-        if getattr(X, "ndim", None) != 2:
+        if not hasattr(type(X), "ndim") or X.ndim != 2:  # a delayed has any attribute
             raise ValueError(
                 "X must be a two-dimensional Dask array or a Dask data frame, "
                 f"got {X!r}."
@@ -184,7 +189,7 @@ def _aligned_chunks(column: Data, name: str, lengths: tuple[float, ...]) -> list
         return [None] * len(lengths)
     if not is_dask(column):
         column = da.from_array(np.asarray(column), chunks=-1)
-    elif not hasattr(column, "ndim"):
+    elif not hasattr(type(column), "ndim"):
         raise TypeError(f"{name} must be a Dask array or series, got {column!r}.")
     if column.ndim == 0:
         raise ValueError(f"With Dask input, {name} must hold one entry a row.")
@@ -221,8 +226,7 @@ def _split(n_rows: int, dense_only: bool, block: Block) -> Iterator[Block]:
         yield block
         return
     for start in range(0, length, n_rows):
-        rows = slice(start, start + n_rows)
-        yield tuple(None if member is None else member[rows] for member in block)
+        yield take(block, slice(start, start + n_rows))
 
 
 def _merge_present(

@@ -56,6 +56,8 @@ def check_weights(sample_weight: Data, n_samples: int) -> Array:
         return np.ones(n_samples)
     if isinstance(sample_weight, Real):
         sample_weight = np.full(n_samples, sample_weight)
+    if np.ma.isMaskedArray(sample_weight) and np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight has masked entries. Give them a weight, or 0.")
     try:
         weights = check_array(
             sample_weight, ensure_2d=False, dtype=np.float64, ensure_min_samples=0

@@ -18,7 +18,7 @@ from skrobust._blocks import is_dask
 from skrobust._logistic._design import block_rows
 from skrobust._logistic._fit import Fit
 from skrobust._logistic._flip_radius import log_flip_radius
-from skrobust._logistic._input import check_rows, float_type
+from skrobust._logistic._input import check_rows
 from skrobust._logistic._training import Training
 from skrobust._scores import log_conditional_score
 from skrobust._typing import Array, Data
@@ -159,7 +159,7 @@ class BaseLogistic(ClassifierMixin, BaseEstimator):
         dtype: Any = None,
     ) -> Data:
         """Apply a function of X and one logit a class, block by block."""
-        X, blocks = check_rows(self, X)
+        blocks, float_type = check_rows(self, X)
         coef, intercept = self.coef_.T.astype(np.float64), self.intercept_
 
         def apply(X: Data) -> Array:
@@ -171,7 +171,7 @@ class BaseLogistic(ClassifierMixin, BaseEstimator):
         # The full covariance gives even sparse rows a dense product.
         dense_only = self._flip_state["covariance"].ndim == 2
         blocks = blocks.split(block_rows(*coef.shape), dense_only)
-        return blocks.collect(apply, float_type(X) if dtype is None else dtype, shape)
+        return blocks.collect(apply, float_type if dtype is None else dtype, shape)
 
     def _check_shared_parameters(self, sample_group: Data) -> None:
         check_option(self.shift, "shift", ["samples", "classes", "groups"])

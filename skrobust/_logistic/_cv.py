@@ -13,11 +13,13 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 from sklearn.utils.parallel import Parallel, delayed
 
-from skrobust._blocks import Block, Blocks, is_dask
+from skrobust._blocks import Block, Blocks
+from skrobust._feature_names import record_columns
+from skrobust._inputs import refuse_dask
 from skrobust._logistic._base import BaseLogistic
 from skrobust._logistic._estimator import KLRobustLogisticRegression
 from skrobust._logistic._fit import Fit, fit
-from skrobust._logistic._input import check_training, float_type
+from skrobust._logistic._input import check_training
 from skrobust._logistic._training import Training, prepare
 from skrobust._typing import Array, Data
 from skrobust._validation import all_or_nothing, check_real, encode_groups
@@ -141,17 +143,13 @@ n_features_in_, feature_names_in_
         self : object
             The fitted estimator.
         """
-        if any(map(is_dask, (X, y, sample_weight, sample_group))):
-            raise TypeError(
-                "KLRobustLogisticRegressionCV does not take Dask input. Choose the "
-                "radius on a sample in memory, then fit KLRobustLogisticRegression."
-            )
+        refuse_dask(X=X, y=y, sample_weight=sample_weight, sample_group=sample_group)
         with all_or_nothing(self):
             self._check_shared_parameters(sample_group)
             self.radii_ = _check_grid(self.radii, "radii", (1e-4, 1.0), "both")
             self.Cs_ = _check_grid(self.Cs, "Cs", (1e-4, 1e4), "right")
             in_ball = sample_group if self.shift == "groups" else None
-            X, blocks = check_training(self, X, y, sample_weight, in_ball)
+            blocks, dtype = check_training(self, X, y, sample_weight, in_ball)
             data = prepare(blocks, self.shift, self.class_weight, self.fit_intercept)
             self.scores_ = self._cross_validate(
                 blocks.blocks[0], data.classes, sample_weight is not None, sample_group
@@ -165,7 +163,7 @@ n_features_in_, feature_names_in_
             self.radius_ = float(self.radii_[best_radius])
             objective = data.objective(self.C_, self.l1_ratio)
             found = fit(data, objective, self.radius_, None, self.tol, self.max_iter)
-            self._store(data, found, float_type(X))
+            self._store(data, found, dtype)
             self._warn(found, self.radius_)
         return self
 
@@ -224,8 +222,8 @@ n_features_in_, feature_names_in_
         scores, n_inexact = np.empty((len(self.radii_), len(self.Cs_))), 0
         for i, j, found in self._path(data):
             model = self._candidate(self.radii_[i], self.Cs_[j])
-            model.n_features_in_ = X.shape[1]
-            model._store(data, found, float_type(X))
+            record_columns(model, X)
+            model._store(data, found, np.float64)
             scores[i, j] = scorer(model, *held_out, **options)
             n_inexact += found.is_separable or found.open_gap is not None
         if self.verbose:

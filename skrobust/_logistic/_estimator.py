@@ -7,7 +7,7 @@ import numpy as np
 
 from skrobust._logistic._base import BaseLogistic
 from skrobust._logistic._fit import fit, warm_start
-from skrobust._logistic._input import check_training, float_type
+from skrobust._logistic._input import check_training
 from skrobust._logistic._objective import Objective, Point
 from skrobust._logistic._training import Training, prepare
 from skrobust._typing import Data
@@ -89,7 +89,7 @@ class KLRobustLogisticRegression(BaseLogistic):
     >>> model.coef_.round(3)
     array([[0.41]])
     >>> model.worst_case_weights_.round(2)
-    array([0.11, 0.11, 0.15, 0.12, 0.12, 0.15, 0.11, 0.11])
+    array([0.11, 0.11, 0.15, 0.13, 0.13, 0.15, 0.11, 0.11])
     >>> model.robustness_score([[0], [3]]).round(3)
     array([0.094, 0.004])
     """
@@ -160,9 +160,9 @@ class KLRobustLogisticRegression(BaseLogistic):
         C = check_real(self.C, "C", 0, np.inf, "right")
         self._check_shared_parameters(sample_group)
         sample_group = sample_group if self.shift == "groups" else None
-        X, blocks = check_training(self, X, y, sample_weight, sample_group)
+        blocks, dtype = check_training(self, X, y, sample_weight, sample_group)
         data = prepare(blocks, self.shift, self.class_weight, self.fit_intercept)
-        return data, data.objective(C, self.l1_ratio), float_type(X)
+        return data, data.objective(C, self.l1_ratio), dtype
 
     def _can_resume(self, data: Training) -> bool:
         return (

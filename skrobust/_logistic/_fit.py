@@ -9,7 +9,7 @@ from skrobust._blocks import Block, Blocks
 from skrobust._kl_ball import Moments, find_tilt, tilt_values
 from skrobust._logistic._collapse import find_collapse
 from skrobust._logistic._curvature import curvature
-from skrobust._logistic._design import centred, logits
+from skrobust._logistic._design import block_rows, centred, logits
 from skrobust._logistic._flip_radius import parameter_covariance
 from skrobust._logistic._objective import Objective, Point
 from skrobust._logistic._solver import MILD_TILT, Start, is_tied, minimise
@@ -44,7 +44,7 @@ def fit(
 ) -> Fit:
     """Minimise the worst-case loss plus the penalty."""
     given_radius, radius = radius, min(radius, data.max_divergence + 1)
-    start = start or cold_start(objective, radius)
+    start = start or cold_start(data, objective, radius)
     point, n_iter, gap, converged = minimise(
         objective, radius, start, tol, max_iter, report
     )
@@ -100,7 +100,8 @@ def _row_losses(
             values, _ = loss(logits(centred(X, offset), theta), y)
         return np.where(weight > 0, values, 0.0), weight
 
-    return data.every_row.map(losses).cached()
+    blocks = data.every_row.split(block_rows(len(offset), loss.n_logits), True)
+    return blocks.map(losses).cached()
 
 
 def _worst_case(losses: Blocks, radius: float, near: Moments) -> Moments:

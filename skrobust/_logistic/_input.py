@@ -1,67 +1,62 @@
 """Check what a user passes as X and y, and cut it into blocks of numbers."""
 
-from typing import Any
-
-import narwhals.stable.v2 as nw
+import narwhals as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, check_X_y
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils import check_array
 
 from skrobust._blocks import Block, Blocks, as_blocks, is_dask
+from skrobust._feature_names import check_columns, record_columns
+from skrobust._inputs import check_labels
 from skrobust._typing import Data, Estimator
-from skrobust._validation import check_weights, encode_groups, is_missing
-
-# Integers and float32 stay as they are: each pass converts one block at a time.
-_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": "numeric"}
+from skrobust._validation import check_weights, encode_groups
 
 
 def check_training(
     estimator: Estimator, X: Data, y: Data, sample_weight: Data, sample_group: Data
-) -> tuple[Data, Blocks]:
-    """Return X, and blocks of (X, y, weight, group labels, group codes)."""
+) -> tuple[Blocks, type]:
+    """Return blocks of (X, y, weight, group labels, group codes), as `check_rows`."""
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    columns = {"y": y, "sample_weight": sample_weight, "sample_group": sample_group}
+    blocks, dtype = check_rows(estimator, X, reset=True, **columns)
+    return blocks.map(_check_targets).cached(), dtype
+
+
+def check_rows(
+    estimator: Estimator, X: Data, reset: bool = False, **columns: Data
+) -> tuple[Blocks, type]:
+    """Return blocks of X and the columns, and the float type for results."""
     _refuse_ambiguous(X)
-    if y is None or is_dask(X):
-        validate_data(estimator, X, y, skip_check_array=True)
-    elif not is_dask(y):
-        X, y = validate_data(estimator, X, y, **_FORMAT)
-    blocks = as_blocks(X, y=y, sample_weight=sample_weight, sample_group=sample_group)
+    match_columns = record_columns if reset else check_columns
     if is_dask(X):
-        blocks = blocks.map(lambda X, y, *rest: (*check_X_y(X, y, **_FORMAT), *rest))
-    return X, blocks.map(_check_columns).cached()
+        blocks = as_blocks(X, **columns).map(lambda X, *rest: (_numbers(X), *rest))
+        match_columns(estimator, X)
+    else:
+        is_frame = nw.dependencies.is_into_dataframe(X)
+        named = X if is_frame else _numbers(X)
+        match_columns(estimator, named)  # first: a wrong column explains a wrong value
+        X = _numbers(X) if is_frame else named
+        blocks = as_blocks(X, **columns)
+    types = {X.dtype} if hasattr(X, "dtype") else set(X.dtypes)
+    return blocks, np.float32 if types == {np.dtype(np.float32)} else np.float64
 
 
-def check_rows(estimator: Estimator, X: Data) -> tuple[Data, Blocks]:
-    """Return X, and blocks of (X,), for a fitted estimator."""
-    _refuse_ambiguous(X)
-    lazy = is_dask(X)
-    X = validate_data(estimator, X, reset=False, skip_check_array=lazy, **_FORMAT)
-    blocks = as_blocks(X)
-    if lazy:
-        blocks = blocks.map(lambda X: (check_array(X, input_name="X", **_FORMAT),))
-    return X, blocks
-
-
-def float_type(X: Data) -> type:
-    """Return the type of the results for this input."""
-    return np.float32 if X.dtype == np.float32 else np.float64
+def _numbers(X: Data) -> Data:
+    """Check X. Integers and float32 stay: each pass converts one block at a time."""
+    X = check_array(X, accept_sparse="csr", dtype="numeric", input_name="X")
+    return sparse.csr_array(X) if sparse.issparse(X) else X
 
 
 def _refuse_ambiguous(X: Data) -> None:
     """Refuse what NumPy would silently turn into arbitrary numbers."""
-    if is_dask(X) and not hasattr(X, "chunks"):
-        raise TypeError(
-            "X must be a Dask array of numbers. Convert a Dask data frame with "
-            "X.to_dask_array(lengths=True)."
-        )
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         raise ValueError("X has masked cells. Impute them first.")
     times: object = None
-    if nw.dependencies.is_into_dataframe(X):
+    if nw.dependencies.is_into_dataframe(X) or nw.dependencies.is_dask_dataframe(X):
         schema = nw.from_native(X).collect_schema()
         times = [name for name, dtype in schema.items() if dtype.is_temporal()]
-    elif hasattr(X, "dtype") and X.dtype.kind in "mM":
+    elif isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "mM":
         times = str(X.dtype)
     if times:
         raise TypeError(
@@ -70,11 +65,9 @@ def _refuse_ambiguous(X: Data) -> None:
         )
 
 
-def _check_columns(X: Data, y: Data, sample_weight: Data, sample_group: Data) -> Block:
-    if y.dtype == object and any(map(is_missing, set(y))):
-        raise ValueError("y holds a missing label (NaN or None).")
-    check_classification_targets(y)
+def _check_targets(X: Data, y: Data, sample_weight: Data, sample_group: Data) -> Block:
+    y = check_labels(y, "y", warn=True)
+    if len(y) != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]} rows, but y has {len(y)}.")
     groups = ([], None) if sample_group is None else encode_groups(sample_group, len(y))
-    if sparse.issparse(X):
-        X = sparse.csr_array(X)
     return X, y, check_weights(sample_weight, len(y)), *groups

@@ -117,8 +117,8 @@ class Objective:
                 values = group_loss[group]
             moments, q = tilt_values(values, weight, tilt)
             weighted = q * residual
-            gradient = pull_back(X, weighted)
-            drift = pull_back(X, weighted * (values - moments.mean))
+            both = np.vstack([weighted, weighted * (values - moments.mean)])
+            gradient, drift = pull_back(X, both).reshape(2, *theta.shape)
             if not second:
                 return Sums(moments, gradient, drift, None, None)
             by_group = None

@@ -6,23 +6,26 @@ from operator import add
 import numpy as np
 from scipy import sparse
 
-from skrobust._blocks import Block, Blocks
+from skrobust._blocks import Block, Blocks, take
 from skrobust._logistic._curvature import Matrix
 from skrobust._logistic._objective import Objective, Point
 from skrobust._logistic._solver import MILD_TILT, TALL, Start, minimise
+from skrobust._logistic._training import Training, solver_rows
 from skrobust._typing import Array, Data
 
 
-def cold_start(objective: Objective, radius: float) -> Start:
+def cold_start(data: Training, objective: Objective, radius: float) -> Start:
     """Start from zeros or, on tall data, from the fit to a sample of the rows."""
     zeros = Start(np.zeros(objective.shape), first_tilt(radius))
     if objective.n_rows < TALL or objective.is_wide:
         return zeros
-    wanted = min(max(2_000, 50 * zeros.theta.size), 2**23 // objective.shape[1])
-    sample = _sample(objective, min(wanted / objective.n_rows, 1 / 8))
+    # At 400 rows a parameter, the sample's Hessian is right to about a tenth.
+    wanted = min(400 * zeros.theta.size, 2**22 // objective.shape[1])
+    data, sample = _sample(data, objective, max(objective.n_rows // wanted, 8))
     if sample is None:
         return zeros
-    solution = minimise(sample, radius, zeros, tol=1e-3, max_iter=10)
+    start = cold_start(data, sample, radius)
+    solution = minimise(sample, radius, start, tol=1e-3, max_iter=10)
     if not solution.converged or solution.point.tilt > MILD_TILT:
         return zeros
     return resume(sample, solution.point)
@@ -41,40 +44,41 @@ def first_tilt(radius: float) -> float:
     return min(2 * np.sqrt(radius), 1.0)
 
 
-def _sample(objective: Objective, fraction: float) -> Objective | None:
-    """Return the objective on a fixed random part of the rows, if it has every class.
+def _sample(
+    data: Training, objective: Objective, stride: int
+) -> tuple[Training, Objective | None]:
+    """Return one row in each stride and, if they hold every class, their objective.
 
     The L2 term grows as it would for so few rows. That keeps the Hessian regular in
     the columns that the sample misses.
     """
 
     def pick(*block: Data) -> list[Block]:
-        n_rows = len(block[1])
-        rng = np.random.default_rng(n_rows)
-        size = int(np.ceil(fraction * n_rows))
-        rows = np.sort(rng.choice(n_rows, size, replace=False, shuffle=False))
-        return [tuple(None if member is None else member[rows] for member in block)]
+        rows = np.flatnonzero(block[2] > 0)
+        chosen = np.arange(0, len(rows), stride)
+        chosen += np.random.default_rng(len(rows)).integers(stride, size=len(chosen))
+        return [take(block, rows[chosen[chosen < len(rows)]])]
 
-    parts = zip(*objective.rows.reduce(pick, add), strict=True)
-    X, y, weight, group = (_stack(members) for members in parts)
+    X, y, weight, group = map(_stack, zip(*data.every_row.reduce(pick, add), strict=True))
     if len(np.unique(y)) < max(objective.loss.n_logits, 2):
-        return None
+        return data, None
     group_weight = None
     if group is not None:
         _, group = np.unique(group, return_inverse=True)
         group_weight = np.bincount(group, weight)
-    return replace(
+    every_row = Blocks([(X, y, weight, group)])
+    return data._replace(every_row=every_row), replace(
         objective,
-        rows=Blocks([(X, y, weight, group)]),
+        rows=solver_rows(every_row, data.offset, objective.loss.n_logits),
         n_rows=len(y),
         group_weight=group_weight,
-        l2=objective.l2 / fraction,
+        l2=objective.l2 * stride,
     )
 
 
 def _stack(members: tuple[Array, ...]) -> Data:
-    if members[0] is None:
-        return None
+    if members[0] is None or len(members) == 1:
+        return members[0]
     if sparse.issparse(members[0]):
         return sparse.vstack(members, "csr")
     return np.concatenate(members)

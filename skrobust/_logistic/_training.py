@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
 
-from skrobust._blocks import Block, Blocks
+from skrobust._blocks import Block, Blocks, take
 from skrobust._logistic._design import block_rows, centred
 from skrobust._logistic._losses import Binary, Multinomial
 from skrobust._logistic._objective import Objective
@@ -23,7 +24,7 @@ class Training(NamedTuple):
     """Training data in the solver's terms, and the way back to the user's."""
 
     unpenalised: Objective
-    every_row: Blocks  # like the objective's rows, but uncentred and none dropped
+    every_row: Blocks  # of (X, y, weight, group), with X as it was given
     classes: Array
     modelled: Array  # the mask of the classes that the loss knows
     offset: Array  # what the objective's rows have had subtracted
@@ -67,7 +68,9 @@ class _Survey(NamedTuple):
     def of(
         cls, X: Data, y: Array, weight: Array, groups: list[Hashable], _: Array
     ) -> "_Survey":
-        classes, kept = np.unique(y), np.flatnonzero(weight)
+        classes, counts = np.unique(y, return_counts=True)
+        check_classification_targets(classes.repeat(counts.clip(max=20)))  # as for y
+        kept = np.flatnonzero(weight > 0)
         totals = np.bincount(classes.searchsorted(y), weight)
         low, high = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
         if len(kept):
@@ -140,8 +143,7 @@ def prepare(
     offset = _offset(survey.low, survey.high) * fit_intercept
     is_binary = len(known) == 2 and modelled.all()
     loss = Binary() if is_binary else Multinomial(int(modelled.sum()))
-    every_row = every_row.split(block_rows(len(offset), loss.n_logits), dense_only=True)
-    rows = every_row.map(lambda *block: _solver_rows(offset, *block))
+    rows = solver_rows(every_row, offset, loss.n_logits)
     objective = Objective(
         rows, survey.n_rows, len(offset), loss, group_weight, fit_intercept, 0.0, 0.0
     )
@@ -150,13 +152,27 @@ def prepare(
     )
 
 
+def solver_rows(every_row: Blocks, offset: Array, n_logits: int) -> Blocks:
+    """Return small centred blocks without the rows of zero weight.
+
+    They are made anew in each pass, so X is never copied or converted as a whole.
+    """
+
+    def convert(*block: Data) -> Block | None:
+        if not block[2].all():
+            block = take(block, np.flatnonzero(block[2]))
+        return (centred(block[0], offset), *block[1:]) if len(block[2]) else None
+
+    return every_row.split(block_rows(len(offset), n_logits), True).map(convert)
+
+
 def _class_factors(
     class_weight: Mapping[Any, float] | str | None, classes: Array, totals: Array
 ) -> Array:
     """Return the weight of each class."""
     if class_weight is None:
         return np.ones(len(classes))
-    if class_weight == "balanced":
+    if isinstance(class_weight, str) and class_weight == "balanced":
         share = totals.sum() / np.count_nonzero(totals)
         return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
     if not isinstance(class_weight, Mapping):
@@ -193,11 +209,3 @@ def _offset(low: Array, high: Array) -> Array:
     """
     is_far = np.minimum(np.abs(low), np.abs(high)) / 10 > high - low
     return np.where(is_far, low, 0.0)
-
-
-def _solver_rows(offset: Array, *block: Data) -> Block | None:
-    """Drop the rows without weight, and centre the others."""
-    kept = block[2] > 0
-    if not kept.all():
-        block = tuple(None if member is None else member[kept] for member in block)
-    return (centred(block[0], offset), *block[1:]) if kept.any() else None

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skrobust._accuracy import accuracy
 from skrobust._blocks import as_blocks, is_dask
+from skrobust._feature_names import check_columns, column_names, record_columns
 from skrobust._naive_bayes import _columns
 from skrobust._naive_bayes._counts import (
     Bins,
@@ -24,7 +25,6 @@ from skrobust._naive_bayes._encoding import Encoder
 from skrobust._naive_bayes._labels import match_labels, read_labels
 from skrobust._naive_bayes._limits import MAX_CATEGORIES, check_model_size
 from skrobust._naive_bayes._model import Model, Rows
-from skrobust._naive_bayes._names import check_columns, column_names, record_columns
 from skrobust._naive_bayes._options import (
     ColumnOptions,
     check_class_prior,

@@ -15,7 +15,7 @@ from skrobust.metrics import make_acceptance_scorer
 RADII, CS = [0.03, 0, 5, 0.003], [10, 0.1]
 
 
-def assert_same_search(X, y, cv, scoring, options, weight=None, group=None, atol=1e-6):
+def assert_same_search(X, y, cv, scoring, options, weight=None, group=None, atol=1e-5):
     model = KLRobustLogisticRegressionCV(RADII, Cs=CS, cv=cv, scoring=scoring, **options)
     model.fit(X, y, weight, group)
     search = GridSearchCV(

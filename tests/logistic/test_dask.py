@@ -87,6 +87,18 @@ def test_unknown_chunk_lengths_on_a_cluster(make_data, client):
     assert_allclose(weights, expected.worst_case_weights_, rtol=1e-5)
 
 
+def test_a_frame_of_numbers(make_data):
+    X, y, _, group = make_data()
+    X = pd.DataFrame(X, columns=list("abcd"))
+    table = dd.from_pandas(X.assign(y=y.astype(str), g=group.astype(str)), npartitions=3)
+    model = Model(shift="groups").fit(table[list("abcd")], table.y, None, table.g)
+    expected = Model(shift="groups").fit(X, y, None, group)
+    proba = model.predict_proba(table[list("abcd")]).compute()
+    assert_allclose(proba, expected.predict_proba(X), atol=1e-6)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(table[list("dcba")])
+
+
 def test_wide_sparse_chunks():
     rng = np.random.default_rng(0)
     X, y = (rng.random((120, 2_100)) < 0.01) * 1.0, rng.integers(2, size=120)
@@ -131,9 +143,9 @@ def test_bad_input(make_data):
     with Passes() as passes:
         with pytest.raises(TypeError, match="y is a Dask collection but X is not"):
             Model().fit(X, chunked(y))
-        with pytest.raises(TypeError, match="to_dask_array"):
-            Model().fit(dd.from_pandas(pd.DataFrame(X)), y)
-        with pytest.raises(TypeError, match="does not take Dask"):
+        with pytest.raises(ValueError, match="two-dimensional"):
+            Model().fit(dask.delayed(X), y)
+        with pytest.raises(TypeError, match="needs data in memory"):
             KLRobustLogisticRegressionCV().fit(chunked(X), y)
         with pytest.raises(ValueError, match="120 rows, but y has 119"):
             Model().fit(chunked(X), y[1:])

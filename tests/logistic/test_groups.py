@@ -59,7 +59,7 @@ def test_bad_groups(make_data, group):
 @pytest.mark.parametrize("routing", [False, True])
 def test_groups_reach_the_estimator_in_a_search(make_data, routing):
     X, y, _, group = make_data()
-    pipeline = Pipeline([("scale", StandardScaler()), ("model", Model(0.1))])
+    pipeline = Pipeline([("scale", StandardScaler()), ("model", Model(0.02))])
     grid = {"model__shift": ["samples", "classes", "groups"]}
     search = GridSearchCV(
         pipeline, grid, cv=LeaveOneGroupOut(), refit=lambda _: 2, error_score="raise"
@@ -67,5 +67,5 @@ def test_groups_reach_the_estimator_in_a_search(make_data, routing):
     name = "sample_group" if routing else "model__sample_group"
     with config_context(enable_metadata_routing=routing):
         search.fit(X, y, groups=group, **{name: group})
-    expected = Model(0.1, shift="groups").fit(scale(X), y, sample_group=group)
+    expected = Model(0.02, shift="groups").fit(scale(X), y, sample_group=group)
     assert_allclose(search.best_estimator_[-1].coef_, expected.coef_)
