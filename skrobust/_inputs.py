@@ -29,7 +29,8 @@ def check_labels(labels: Data, name: str, *, warn: bool = False) -> Array:
         raise ValueError(
             f"{name} should be a 1d array of class labels, got shape {labels.shape}."
         )
-    labels = column_or_1d(labels, warn=warn)
+    if labels.ndim == 2:
+        labels = column_or_1d(labels, warn=warn)
     if len(labels) == 0:
         raise ValueError(f"{name} has 0 samples: at least one is required.")
     if labels.dtype == object:

@@ -19,6 +19,7 @@ from skrobust._logistic._design import block_rows
 from skrobust._logistic._fit import Fit
 from skrobust._logistic._flip_radius import log_flip_radius
 from skrobust._logistic._input import check_rows
+from skrobust._logistic._objective import MAX_DENSE
 from skrobust._logistic._training import Training
 from skrobust._scores import log_conditional_score
 from skrobust._typing import Array, Data
@@ -168,9 +169,8 @@ class BaseLogistic(ClassifierMixin, BaseEstimator):
                 logits = np.hstack([np.zeros_like(logits), logits])
             return function(X, logits)
 
-        # The full covariance gives even sparse rows a dense product.
-        dense_only = self._flip_state["covariance"].ndim == 2
-        blocks = blocks.split(block_rows(*coef.shape), dense_only)
+        # With a full covariance, even sparse rows have a dense product of their size.
+        blocks = blocks.split(block_rows(*coef.shape), dense_only=coef.size > MAX_DENSE)
         return blocks.collect(apply, float_type if dtype is None else dtype, shape)
 
     def _check_shared_parameters(self, sample_group: Data) -> None:
@@ -217,7 +217,7 @@ class BaseLogistic(ClassifierMixin, BaseEstimator):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        elif fit.open_gap is not None:
+        elif not fit.converged:
             advice = "Increase max_iter."
             if fit.n_iter < self.max_iter:
                 advice = "Rounding errors stop it: increase tol, or decrease C."

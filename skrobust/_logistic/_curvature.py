@@ -4,17 +4,18 @@ Both kinds multiply and solve with arrays shaped like theta. A solve may be rest
 to the entries in a mask, and is zero on the others.
 """
 
+from contextlib import suppress
 from functools import cached_property
 from operator import add
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.blas import dtrsv
 
 from skrobust._blocks import Blocks
 from skrobust._logistic._design import logits, pull_back, squared
 from skrobust._logistic._losses import logit_curvature
-from skrobust._logistic._objective import Objective, Point
+from skrobust._logistic._objective import Objective, Point, check_finite
 from skrobust._typing import Array, Data
 
 
@@ -52,7 +53,8 @@ class Matrix:
             if key not in self._factors:
                 kept = mask.ravel()
                 self._factors = {key: _factorise(self.matrix[kept][:, kept])}
-            result[mask] = dpotrs(self._factors[key], vector[mask])[0]
+            upper = self._factors[key]
+            result[mask] = dtrsv(upper, dtrsv(upper, vector[mask], trans=1))
         return result
 
     def updated(self, step: Array, change: Array) -> "Matrix":
@@ -66,18 +68,20 @@ class Matrix:
 
 
 def _factorise(matrix: Array) -> Array:
-    """Return a Cholesky factor, after the least damping that lets one exist.
+    """Return an upper Cholesky factor, after the least damping that lets one exist.
 
     Dependent columns make the Hessian singular. Damping in proportion to the
     diagonal leaves the steps independent of each column's scale.
+
+    NumPy does this, as it does the products. SciPy's BLAS has its own threads, and
+    the two pools would compete for the cores.
     """
     diagonal = np.abs(matrix.diagonal())
     diagonal[diagonal == 0] = 1.0
     for damping in 10.0 ** np.arange(-13, 5):
-        factor, failed = dpotrf(matrix + np.diag(damping * diagonal), clean=False)
-        if not failed:
-            return factor
-    raise FloatingPointError("The Hessian is not finite.")
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(matrix + np.diag(damping * diagonal)).T
+    return np.diag(np.sqrt(diagonal))
 
 
 class Operator:
@@ -150,13 +154,14 @@ class Operator:
 def centred_diagonals(objective: Objective, tilted_rows: Blocks) -> tuple[Array, Array]:
     """Return the diagonals of H0 and of E_q g g' over rows, for centred columns."""
 
+    @np.errstate(over="ignore", invalid="ignore")
     def powers(
         X: Data, y: Array, p: Array, group: Array, residual: Array, q: Array
     ) -> Array:
         weights = q * np.vstack([logit_curvature(residual), residual**2])
         return np.stack([pull_back(X, weights), pull_back(squared(X), weights)])
 
-    first, second = tilted_rows.reduce(powers, add)
+    first, second = check_finite(tilted_rows.reduce(powers, add))
     centre = np.append(objective.centre, 0.0)
     diagonals = second - 2 * centre * first + centre**2 * first[:, -1:]
     hessian, scatter = np.split(np.maximum(diagonals, 0.0), 2)

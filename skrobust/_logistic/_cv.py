@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from inspect import signature
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import check_scoring, log_loss, make_scorer
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 from sklearn.utils.parallel import Parallel, delayed
@@ -172,7 +173,7 @@ n_features_in_, feature_names_in_
     ) -> Array:
         """Return the score of each fold, radius and C."""
         X, y = block[:2]
-        scorer = self._scorer(classes)
+        scorer = self._scorer()
         if is_weighted and not _takes_weights(scorer):
             is_weighted = False
             message = "scoring takes no sample_weight, so the scores are unweighted."
@@ -193,10 +194,9 @@ n_features_in_, feature_names_in_
             )
         return scores
 
-    def _scorer(self, classes: Array) -> Callable[..., float]:
-        if self.scoring == "neg_log_loss":  # a held-out domain may lack a class
-            options = {"greater_is_better": False, "labels": classes}
-            return make_scorer(log_loss, response_method="predict_proba", **options)
+    def _scorer(self) -> Callable[..., float]:
+        if self.scoring == "neg_log_loss":
+            return _neg_log_loss
         if not (isinstance(self.scoring, str | None) or callable(self.scoring)):
             raise TypeError(f"scoring must be one scorer, got {self.scoring!r}.")
         return check_scoring(self, self.scoring or "accuracy")
@@ -225,7 +225,7 @@ n_features_in_, feature_names_in_
             record_columns(model, X)
             model._store(data, found, np.float64)
             scores[i, j] = scorer(model, *held_out, **options)
-            n_inexact += found.is_separable or found.open_gap is not None
+            n_inexact += found.is_separable or not found.converged
         if self.verbose:
             print(f"fold {name}: best score {scores.max():.6g}", flush=True)
         return scores, n_inexact
@@ -237,12 +237,19 @@ n_features_in_, feature_names_in_
 
     def _path(self, data: Training) -> Iterator[tuple[int, int, Fit]]:
         """Yield the index of each radius and C with its fit, small radii first."""
+        # Only a callable can ask for flip radii, which cost a Hessian a candidate.
+        solve = partial(
+            fit,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            with_covariance=callable(self.scoring),
+        )
         for j, C in enumerate(self.Cs_):
             objective, found = data.objective(C, self.l1_ratio), None
             for i in np.argsort(self.radii_):
                 if found is None or found.critical_radius is None:
-                    radius, start = self.radii_[i], found and found.next_start
-                    found = fit(data, objective, radius, start, self.tol, self.max_iter)
+                    start = found.next_start if found else None
+                    found = solve(data, objective, self.radii_[i], start)
                 yield i, j, found
 
 
@@ -264,6 +271,15 @@ def _split(cv: Any, X: Data, y: Array, sample_group: Data) -> list[tuple[Array, 
     if not folds:
         raise ValueError("cv gave no folds. A generator of folds serves only one fit.")
     return folds
+
+
+def _neg_log_loss(
+    model: KLRobustLogisticRegression, X: Data, y: Array, sample_weight: Data = None
+) -> float:
+    """Score as scikit-learn does, but also a held-out domain that lacks a class."""
+    log_proba = model.predict_log_proba(X)[np.arange(len(y)), model.classes_.searchsorted(y)]
+    floor = np.log(np.finfo(log_proba.dtype).eps)
+    return np.average(np.maximum(log_proba, floor), weights=sample_weight)
 
 
 def _takes_weights(scorer: Callable[..., float]) -> bool:

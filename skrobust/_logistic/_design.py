@@ -53,9 +53,9 @@ def outer_rows(X: Data, values: Array) -> Data:
         return sparse.hstack([sparse.diags_array(row) @ X for row in values], "csr")
     shape = len(values), X.shape[1] + 1
     if X.shape[1] < 20 or X.strides[0] < X.strides[1]:  # make the inner loop long
-        rows = np.empty((*shape, len(X))).transpose(2, 0, 1)
+        rows = np.empty((*shape, len(X)), X.dtype).transpose(2, 0, 1)
     else:
-        rows = np.empty((len(X), *shape))
+        rows = np.empty((len(X), *shape), X.dtype)
     np.multiply(values.T[:, :, None], X[:, None, :], out=rows[:, :, :-1])
     rows[:, :, -1] = values.T
     return rows.reshape(len(X), -1)

@@ -29,7 +29,7 @@ class Fit(NamedTuple):
     n_iter: int
     next_start: Start | None = None  # for a larger radius
     critical_radius: float | None = None  # if the fit collapsed
-    open_gap: float | None = None  # if it stopped short
+    converged: bool = True
     is_separable: bool = False
 
 
@@ -41,13 +41,17 @@ def fit(
     tol: float,
     max_iter: int,
     report: Callable[[int, Point], None] | None = None,
+    with_covariance: bool = True,
 ) -> Fit:
     """Minimise the worst-case loss plus the penalty."""
+    is_unpenalised = objective.l1 == objective.l2 == 0
     given_radius, radius = radius, min(radius, data.max_divergence + 1)
     start = start or cold_start(data, objective, radius)
-    point, n_iter, gap, converged = minimise(
-        objective, radius, start, tol, max_iter, report
-    )
+    if start.tilt == 0:  # from the ordinary fit
+        start = start._replace(tilt=first_tilt(radius))
+    certify = with_covariance or is_unpenalised
+    solution = minimise(objective, radius, start, tol, max_iter, report, certify)
+    point, _, n_iter, converged = solution
     losses = _row_losses(data, objective, point.theta, point.group_loss)
     worst = _worst_case(losses, radius, point.moments)
 
@@ -67,11 +71,11 @@ def fit(
         point.theta,
         losses.collect(moments.weigh, np.float64),
         worst.mean,
-        parameter_covariance(objective, point),
+        parameter_covariance(objective, point) if with_covariance else {},
         n_iter,
-        resume(objective, point) if converged and point.tilt > 0 else None,
-        open_gap=None if converged else gap,
-        is_separable=objective.l1 == objective.l2 == 0 and _runs_off(objective, point),
+        resume(solution) if converged else None,
+        converged=converged,
+        is_separable=is_unpenalised and _runs_off(objective, point),
     )
 
 

@@ -78,6 +78,7 @@ class Objective:
     fit_intercept: bool
     l1: float
     l2: float
+    try_float32: bool = False  # for second derivatives, which that makes twice as fast
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -109,8 +110,26 @@ class Objective:
 
     def evaluate(self, theta: Array, tilt: float, second: bool = False) -> Point:
         """Return the derivatives at a point: on request, the second ones too."""
-        loss, group_loss = self.loss, self.group_loss(theta)
+        group_loss = self.group_loss(theta)
+        dtype = np.float32 if self.try_float32 else np.float64
+        sums = self._sum(theta, tilt, group_loss, dtype if second else None)
+        if second and self.try_float32 and not suits_float32(sums):
+            sums = self._sum(theta, tilt, group_loss, np.float64)
+        coef = theta * self.penalised
+        penalty = self.l2 / 2 * np.vdot(coef, coef) + self.l1 * np.abs(coef).sum()
+        return Point(theta, sums, group_loss, sums.gradient + self.l2 * coef, penalty)
 
+    def _sum(
+        self, theta: Array, tilt: float, group_loss: Array | None, second: type | None
+    ) -> Sums:
+        """Take one pass. `second` is the float type of second derivatives, if any."""
+        loss = self.loss
+
+        def piece_sums(X: Data, y: Array, residual: Array, q: Array) -> Array:
+            X, residual, q = (a.astype(second, copy=False) for a in (X, residual.T, q))
+            return loss.second_moments(X, y, residual, q).astype(np.float64, copy=False)
+
+        @np.errstate(over="ignore", invalid="ignore")  # the callers reject what overflows
         def block_sums(X: Data, y: Array, weight: Array, group: Array) -> Sums:
             values, residual = loss(logits(X, theta), y)
             if group_loss is not None:
@@ -127,15 +146,10 @@ class Objective:
                 indicator = sparse.csr_array(members, (len(group_loss), len(q)))
                 by_group = indicator @ outer_rows(X, residual)
             pieces = Blocks([(X, y, residual.T, q)]).split(_piece_rows(X, theta.size))
-            matrices = pieces.reduce(
-                lambda X, y, r, q: loss.second_moments(X, y, r.T, q), add
-            )
+            matrices = pieces.reduce(piece_sums, add)
             return Sums(moments, gradient, drift, matrices, by_group)
 
-        sums = self.rows.reduce(block_sums, Sums.merge)
-        coef = theta * self.penalised
-        penalty = self.l2 / 2 * np.vdot(coef, coef) + self.l1 * np.abs(coef).sum()
-        return Point(theta, sums, group_loss, sums.gradient + self.l2 * coef, penalty)
+        return self.rows.reduce(block_sums, Sums.merge)
 
     def group_loss(self, theta: Array) -> Array | None:
         """Return each group's mean loss, or None for a ball over rows."""
@@ -159,7 +173,7 @@ class Objective:
         """Return H0, the Hessian at fixed q, and the ball's Cov_q(g), as matrices."""
         sums = point.sums
         assert sums.second is not None
-        hessian, scatter = sums.second
+        hessian, scatter = check_finite(sums.second)
         if point.group_loss is not None:
             assert self.group_weight is not None
             q = point.moments.weigh(point.group_loss, self.group_weight)
@@ -181,6 +195,24 @@ class Objective:
             return X, y, weight, group, residual, moments.weigh(values, weight)
 
         return self.rows.map(tilted)
+
+
+def check_finite(squares: Array) -> Array:
+    """Return sums of squares of X, unless they overflowed."""
+    if not np.isfinite(squares).all():
+        raise ValueError("X holds values too large to square. Scale its columns.")
+    return squares
+
+
+def suits_float32(sums: Sums) -> bool:
+    """Tell whether errors of 1e-7 in the Hessian leave four digits of its inverse."""
+    assert sums.second is not None
+    hessian = sums.second[0]
+    scale = np.sqrt(np.abs(hessian.diagonal()))
+    if not (np.isfinite(sums.second).all() and scale.min() > 1e-12):
+        return False
+    spectrum = np.linalg.eigvalsh(hessian / np.outer(scale, scale))
+    return spectrum[0] > 1e-3 * spectrum[-1]
 
 
 def _piece_rows(X: Data, n_parameters: int) -> int:

@@ -16,6 +16,7 @@ ordinary logistic fit to q, whose distance Newton's decrement with H0 measures.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,8 @@ from skrobust._typing import Array
 TALL = 10_000
 # Up to this tilt the objective is about as smooth as the ordinary one.
 MILD_TILT = 10.0
+# From this tolerance on, time matters more than further digits.
+ROUGH = 1e-3
 # A smaller slack needs tilts at which rounding errors in the losses decide q.
 _LEAST_SLACK = 1e-9
 
@@ -40,14 +43,15 @@ class Start(NamedTuple):
     theta: Array
     tilt: float
     hessian: Matrix | None = None
+    try_float32: bool = False
 
 
 class Solution(NamedTuple):
-    """The last point, with its second derivatives unless the problem is wide."""
+    """The last point, and the Hessian in use there."""
 
     point: Point
+    hessian: Curvature
     n_iter: int
-    gap: float
     converged: bool
 
 
@@ -75,12 +79,18 @@ def minimise(
     tol: float,
     max_iter: int,
     report: Callable[[int, Point], None] | None = None,
+    certify: bool = True,
 ) -> Solution:
-    """Minimise F until the duality gap is under tol."""
+    """Minimise F until the duality gap is under tol.
+
+    The last point has second derivatives, unless the problem is wide. Without
+    `certify`, an approximate Hessian may end the fit and save that pass.
+    """
     dense, tall = not objective.is_wide, objective.n_rows >= TALL
+    objective = replace(objective, try_float32=tall and start.try_float32)
     # On tall data, BFGS updates stand in for the Hessian until they have cost about
-    # as much as a new one. Only a true Hessian can end the fit.
-    patience = start.theta.size // 8 if tall and dense else 0
+    # as much as a new one.
+    patience = 1 + start.theta.size // 8 if tall and dense else 0
     guess = start.hessian if patience else None
     point = objective.evaluate(start.theta, start.tilt, dense and guess is None)
     age, last_gain, last_gap = 0, 0.0, np.inf
@@ -90,17 +100,22 @@ def minimise(
             report(n_iter, point)
         hessian = guess or curvature(objective, point, point.tilt)
         move = _propose(objective, hessian, point, radius, tol)
+        if guess and not certify and move.gain * (1 + point.tilt) <= tol / 10:
+            return Solution(point, hessian, n_iter, True)
         if guess is None and move.gain <= max(tol, _LEAST_SLACK):
             gap = _duality_gap(objective, point, radius, tol)
             # On small data one more step is cheap, and doubles the correct digits.
-            if gap <= tol and (tall or last_gap <= tol or gap <= tol**2):
-                return Solution(point, n_iter, gap, True)
+            polished = last_gap <= tol or gap <= tol**2
+            if gap <= tol and (tall or tol >= ROUGH or polished):
+                return Solution(point, hessian, n_iter, True)
             last_gap = gap
 
         age = age + 1 if guess else 1
         nearly_done = move.gain**2 <= tol / 10 * last_gain or move.gain <= tol
-        renew = age >= patience or nearly_done or move.tilt > MILD_TILT
-        reached = _search_line(objective, point, move, radius, dense and renew)
+        renew = age >= patience or (certify and nearly_done) or move.tilt > MILD_TILT
+        # A bad guess is cheaper to replace than to search along.
+        trials = 3 if guess else 35
+        reached = _search_line(objective, point, move, radius, dense and renew, trials)
         if reached is None and guess is None:
             break
         if reached is None:
@@ -111,7 +126,7 @@ def minimise(
     if guess is not None:
         point = objective.evaluate(point.theta, point.tilt, True)
     gap = _duality_gap(objective, point, radius, tol)
-    return Solution(point, n_iter, gap, gap <= tol)
+    return Solution(point, hessian, n_iter, gap <= tol)
 
 
 def minimise_at_tilt(
@@ -156,7 +171,12 @@ def _propose(
 
 
 def _search_line(
-    objective: Objective, point: Point, move: _Move, radius: float, second: bool
+    objective: Objective,
+    point: Point,
+    move: _Move,
+    radius: float,
+    second: bool,
+    trials: int = 35,
 ) -> Point | None:
     """Shorten a move in (theta, t) until F falls. Return None if it never does."""
     step = move.step
@@ -165,7 +185,7 @@ def _search_line(
         step = step - smooth * step.mean(axis=0)
     before = value(point, radius)
     rounding = 1e-14 * (1 + abs(before) + 1 / max(point.tilt or 1.0, 1e-6))
-    for length in 0.3 ** np.arange(35):
+    for length in 0.3 ** np.arange(trials):
         tilt = point.tilt
         if move.tilt != tilt:
             tilt = 1 / ((1 - length) / tilt + length / move.tilt)
@@ -196,7 +216,7 @@ def _duality_gap(
     moments, gradient, slack = point.moments, point.gradient, 0.0
     if not is_tied(moments, radius, tol):
         missing, slope = radius - moments.divergence, point.tilt**2 * moments.variance
-        if abs(missing) > 0.01 * slope:
+        if abs(missing) > min(tol**0.25, 0.2) * slope:  # too far to linearise
             return np.inf
         gradient = gradient + point.tilt * missing / slope * point.sums.drift
     elif tol > 2 * _LEAST_SLACK:

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from skrobust._blocks import Block, Blocks, take
 from skrobust._logistic._curvature import Matrix
-from skrobust._logistic._objective import Objective, Point
-from skrobust._logistic._solver import MILD_TILT, TALL, Start, minimise
+from skrobust._logistic._objective import Objective, suits_float32
+from skrobust._logistic._solver import MILD_TILT, ROUGH, TALL, Solution, Start, minimise
 from skrobust._logistic._training import Training, solver_rows
 from skrobust._typing import Array, Data
 
@@ -25,18 +25,20 @@ def cold_start(data: Training, objective: Objective, radius: float) -> Start:
     if sample is None:
         return zeros
     start = cold_start(data, sample, radius)
-    solution = minimise(sample, radius, start, tol=1e-3, max_iter=10)
+    solution = minimise(sample, radius, start, ROUGH, max_iter=10)
     if not solution.converged or solution.point.tilt > MILD_TILT:
         return zeros
-    return resume(sample, solution.point)
+    return resume(solution)
 
 
-def resume(objective: Objective, point: Point) -> Start:
+def resume(solution: Solution) -> Start:
     """Start a similar problem from the solution of this one."""
-    if point.sums.second is None:
-        return Start(point.theta, point.tilt)
-    hessian, covariance = objective.hessian_parts(point)
-    return Start(point.theta, point.tilt, Matrix(hessian + point.tilt * covariance))
+    theta, sums, tilt = solution.point.theta, solution.point.sums, solution.point.tilt
+    if not isinstance(solution.hessian, Matrix):
+        return Start(theta, tilt)
+    # Only a large binary problem gains: a multinomial Hessian is always singular.
+    gains = sums.second is not None and len(theta) == 1 and theta.size > 20
+    return Start(theta, tilt, solution.hessian, gains and suits_float32(sums))
 
 
 def first_tilt(radius: float) -> float:

@@ -69,7 +69,8 @@ class _Survey(NamedTuple):
         cls, X: Data, y: Array, weight: Array, groups: list[Hashable], _: Array
     ) -> "_Survey":
         classes, counts = np.unique(y, return_counts=True)
-        check_classification_targets(classes.repeat(counts.clip(max=20)))  # as for y
+        if len(classes) > 2 or classes.dtype.kind not in "biuU":
+            check_classification_targets(classes.repeat(counts.clip(max=20)))  # as y
         kept = np.flatnonzero(weight > 0)
         totals = np.bincount(classes.searchsorted(y), weight)
         low, high = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
