@@ -102,4 +102,6 @@ def _refit_lasso(model, X, y, q, l1, l2):
     start = np.r_[flat.clip(min=0), -flat.clip(max=0), model.intercept_]
     bounds = [(0, None)] * 2 * size + [(None, None)] * shape[0]
     options = {"ftol": 0, "gtol": 1e-11, "maxiter": 1_000}
-    return unpack(minimize(objective, start, jac=True, bounds=bounds, options=options).x)
+    return unpack(
+        minimize(objective, start, jac=True, bounds=bounds, options=options).x
+    )

@@ -67,14 +67,18 @@ def main():
                 if record["warned"] or record["gap"] > 1e-6 or record["seconds"] > 5:
                     tqdm.write(str(record))
 
-    summary = pd.DataFrame(records).groupby("rows").agg(
-        fits=("gap", "size"),
-        collapsed=("collapsed", "sum"),
-        warned=("warned", "sum"),
-        largest_gap=("gap", "max"),
-        median_iterations=("iterations", "median"),
-        most_iterations=("iterations", "max"),
-        longest_seconds=("seconds", "max"),
+    summary = (
+        pd.DataFrame(records)
+        .groupby("rows")
+        .agg(
+            fits=("gap", "size"),
+            collapsed=("collapsed", "sum"),
+            warned=("warned", "sum"),
+            largest_gap=("gap", "max"),
+            median_iterations=("iterations", "median"),
+            most_iterations=("iterations", "max"),
+            longest_seconds=("seconds", "max"),
+        )
     )
     print_table(["rows", *summary], summary.itertuples(), ".2g")
 

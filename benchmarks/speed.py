@@ -130,7 +130,10 @@ def growth(folder):
     rows = []
     for estimator, table in tables.items():
         model = estimator().fit(table, y)
-        for method, data in [(model.fit, [table, y]), (model.robustness_score, [table])]:
+        for method, data in [
+            (model.fit, [table, y]),
+            (model.robustness_score, [table]),
+        ]:
             calls = [partial(method, *(a[:n] for a in data)) for n in (10**6, 10**5)]
             ratios = np.divide(*seconds(*calls)), np.divide(*map(peak_mb, calls))
             rows.append([f"{estimator.__name__}.{method.__name__}", *ratios])

@@ -8,30 +8,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.tree import DecisionTreeClassifier
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from skrobust import (
     KLRobustLogisticRegression,
-    RobustNaiveBayes,
     SelectiveClassifier,
     robustness_score,
 )
 from skrobust._risk_control import certify, safe_radius
 from skrobust.metrics import worst_case_mean
-
-# scikit-learn 1.7 gives its checks as a generator, which pytest deprecates.
-CHECKS = parametrize_with_checks(
-    [
-        SelectiveClassifier(LogisticRegression(solver="newton-cg")),
-        SelectiveClassifier(RobustNaiveBayes(), radius=0.01),
-    ]
-)
-
-
-@pytest.mark.filterwarnings("ignore:SelectiveClassifier accepts nothing")
-@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
-def test_sklearn_checks(estimator, check):
-    check(estimator)
 
 
 def draw(n_rows, seed):

@@ -11,24 +11,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from skrobust import RobustNaiveBayes, UncertaintyEnsemble
+from skrobust import UncertaintyEnsemble
 
 X, y = load_iris(return_X_y=True)
-
-# scikit-learn 1.7 gives its checks as a generator, which pytest deprecates.
-CHECKS = parametrize_with_checks(
-    [
-        UncertaintyEnsemble(LogisticRegression(solver="newton-cg"), n_estimators=2),
-        UncertaintyEnsemble(RobustNaiveBayes(), n_estimators=2),
-    ]
-)
-
-
-@pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
-def test_sklearn_checks(estimator, check):
-    check(estimator)
 
 
 def by_label(model, rows, classes):

@@ -194,10 +194,8 @@ class BaseLogistic(ClassifierMixin, BaseEstimator):
         self.n_iter_ = np.array([fit.n_iter], np.int32)
         self.worst_case_weights_ = fit.weights
         self.worst_case_loss_ = float(fit.loss)
-        self._flip_state = fit.covariance | {
-            "offset": data.offset,
-            "modelled": data.modelled,
-        }
+        self._flip_state = {"offset": data.offset, "modelled": data.modelled}
+        self._flip_state.update(fit.covariance or {})
 
     def _warn(self, fit: Fit, radius: float) -> None:
         if fit.critical_radius is not None:

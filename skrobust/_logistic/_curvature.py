@@ -154,12 +154,12 @@ class Operator:
 def centred_diagonals(objective: Objective, tilted_rows: Blocks) -> tuple[Array, Array]:
     """Return the diagonals of H0 and of E_q g g' over rows, for centred columns."""
 
-    @np.errstate(over="ignore", invalid="ignore")
     def powers(
         X: Data, y: Array, p: Array, group: Array, residual: Array, q: Array
     ) -> Array:
         weights = q * np.vstack([logit_curvature(residual), residual**2])
-        return np.stack([pull_back(X, weights), pull_back(squared(X), weights)])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.stack([pull_back(X, weights), pull_back(squared(X), weights)])
 
     first, second = check_finite(tilted_rows.reduce(powers, add))
     centre = np.append(objective.centre, 0.0)

@@ -232,20 +232,22 @@ n_features_in_, feature_names_in_
 
     def _candidate(self, radius: float, C: float) -> KLRobustLogisticRegression:
         """Return the unfitted plain estimator with these and the other parameters."""
-        model, own = KLRobustLogisticRegression(radius, C=C), self.get_params(deep=False)
+        model, own = (
+            KLRobustLogisticRegression(radius, C=C),
+            self.get_params(deep=False),
+        )
         return model.set_params(**{key: own[key] for key in own.keys() & vars(model)})
 
     def _path(self, data: Training) -> Iterator[tuple[int, int, Fit]]:
         """Yield the index of each radius and C with its fit, small radii first."""
         # Only a callable can ask for flip radii, which cost a Hessian a candidate.
+        only_theta = not callable(self.scoring)
         solve = partial(
-            fit,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            with_covariance=callable(self.scoring),
+            fit, tol=self.tol, max_iter=self.max_iter, only_theta=only_theta
         )
         for j, C in enumerate(self.Cs_):
-            objective, found = data.objective(C, self.l1_ratio), None
+            objective = data.objective(C, self.l1_ratio)
+            found: Fit | None = None
             for i in np.argsort(self.radii_):
                 if found is None or found.critical_radius is None:
                     start = found.next_start if found else None
@@ -277,7 +279,9 @@ def _neg_log_loss(
     model: KLRobustLogisticRegression, X: Data, y: Array, sample_weight: Data = None
 ) -> float:
     """Score as scikit-learn does, but also a held-out domain that lacks a class."""
-    log_proba = model.predict_log_proba(X)[np.arange(len(y)), model.classes_.searchsorted(y)]
+    log_proba = model.predict_log_proba(X)[
+        np.arange(len(y)), model.classes_.searchsorted(y)
+    ]
     floor = np.log(np.finfo(log_proba.dtype).eps)
     return np.average(np.maximum(log_proba, floor), weights=sample_weight)
 

@@ -23,14 +23,14 @@ class Fit(NamedTuple):
     """A solution, and what a user should be told about it."""
 
     theta: Array
-    weights: Data  # the worst case, one entry a row
-    loss: float  # its mean
-    covariance: dict[str, Array]
     n_iter: int
-    next_start: Start | None = None  # for a larger radius
-    critical_radius: float | None = None  # if the fit collapsed
+    weights: Data = None  # the worst case, one entry a row
+    loss: float = np.nan  # its mean
+    covariance: dict[str, Array] | None = None
     converged: bool = True
     is_separable: bool = False
+    critical_radius: float | None = None  # if the fit collapsed
+    next_start: Start | None = None  # for a larger radius
 
 
 def fit(
@@ -41,41 +41,51 @@ def fit(
     tol: float,
     max_iter: int,
     report: Callable[[int, Point], None] | None = None,
-    with_covariance: bool = True,
+    only_theta: bool = False,
 ) -> Fit:
-    """Minimise the worst-case loss plus the penalty."""
-    is_unpenalised = objective.l1 == objective.l2 == 0
-    given_radius, radius = radius, min(radius, data.max_divergence + 1)
+    """Minimise the worst-case loss plus the penalty.
+
+    With `only_theta`, the weights, the loss and the covariance may be left out.
+    """
+    radius = min(radius, data.max_divergence + 1)
     start = start or cold_start(data, objective, radius)
     if start.tilt == 0:  # from the ordinary fit
-        start = start._replace(tilt=first_tilt(radius))
-    certify = with_covariance or is_unpenalised
+        start = start._replace(tilt=first_tilt(radius), point=None)
+    is_unpenalised = objective.l1 == objective.l2 == 0
+    certify = is_unpenalised or not only_theta
     solution = minimise(objective, radius, start, tol, max_iter, report, certify)
     point, _, n_iter, converged = solution
-    losses = _row_losses(data, objective, point.theta, point.group_loss)
-    worst = _worst_case(losses, radius, point.moments)
 
     # Any objective under that of zero rules out a collapse.
     chance = np.log(data.modelled.sum())
-    if radius > 0 and chance > 0 and worst.mean + point.penalty > chance - 1e-12:
+    at_most = min(point.moments.bound(radius), point.moments.high) + point.penalty
+    if radius > 0 and chance > 0 and at_most > chance - 1e-12:
         critical, linear, tip = find_collapse(objective, data.max_divergence)
-        if given_radius >= critical and critical < np.inf:
+        if radius >= critical:
             slopes = _row_losses(data, linear, tip.theta, tip.group_loss)
             weights = slopes.collect(tip.moments.weigh, np.float64)
-            zeros, centre = np.zeros(objective.shape), np.zeros(objective.n_features)
-            covariance = {"covariance": zeros, "centre": centre}
-            return Fit(zeros, weights, chance, covariance, n_iter, None, critical)
+            zeros = np.zeros(objective.shape)
+            covariance = {"covariance": zeros, "centre": np.zeros(len(data.offset))}
+            return Fit(
+                zeros, n_iter, weights, chance, covariance, critical_radius=critical
+            )
 
-    moments = point.moments if is_tied(point.moments, radius, tol) else worst
-    return Fit(
+    found = Fit(
         point.theta,
-        losses.collect(moments.weigh, np.float64),
-        worst.mean,
-        parameter_covariance(objective, point) if with_covariance else {},
         n_iter,
-        resume(solution) if converged else None,
         converged=converged,
         is_separable=is_unpenalised and _runs_off(objective, point),
+        next_start=resume(solution)._replace(point=point) if converged else None,
+    )
+    if only_theta:
+        return found
+    losses = _row_losses(data, objective, point.theta, point.group_loss)
+    worst = _worst_case(losses, radius, point.moments)
+    moments = point.moments if is_tied(point.moments, radius, tol) else worst
+    return found._replace(
+        weights=losses.collect(moments.weigh, np.float64),
+        loss=worst.mean,
+        covariance=parameter_covariance(objective, point),
     )
 
 
@@ -110,8 +120,9 @@ def _row_losses(
 
 def _worst_case(losses: Blocks, radius: float, near: Moments) -> Moments:
     """Return the moments of the exact worst case, from those at a nearby tilt."""
-    weighted = losses.map(lambda l, p: (l[p > 0], p[p > 0]) if p.any() else None)
-    weighted = weighted.cached()
+    weighted = losses.map(
+        lambda values, p: (values[p > 0], p[p > 0]) if p.any() else None
+    ).cached()
 
     def moments_at(tilt: float) -> Moments:
         if tilt == near.tilt:

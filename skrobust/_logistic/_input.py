@@ -27,7 +27,6 @@ def check_rows(
     estimator: Estimator, X: Data, reset: bool = False, **columns: Data
 ) -> tuple[Blocks, type]:
     """Return blocks of X and the columns, and the float type for results."""
-    _refuse_ambiguous(X)
     match_columns = record_columns if reset else check_columns
     if is_dask(X):
         blocks = as_blocks(X, **columns).map(lambda X, *rest: (_numbers(X), *rest))
@@ -44,6 +43,7 @@ def check_rows(
 
 def _numbers(X: Data) -> Data:
     """Check X. Integers and float32 stay: each pass converts one block at a time."""
+    _refuse_ambiguous(X)
     X = check_array(X, accept_sparse="csr", dtype="numeric", input_name="X")
     return sparse.csr_array(X) if sparse.issparse(X) else X
 
@@ -53,7 +53,7 @@ def _refuse_ambiguous(X: Data) -> None:
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         raise ValueError("X has masked cells. Impute them first.")
     times: object = None
-    if nw.dependencies.is_into_dataframe(X) or nw.dependencies.is_dask_dataframe(X):
+    if nw.dependencies.is_into_dataframe(X):
         schema = nw.from_native(X).collect_schema()
         times = [name for name, dtype in schema.items() if dtype.is_temporal()]
     elif isinstance(getattr(X, "dtype", None), np.dtype) and X.dtype.kind in "mM":

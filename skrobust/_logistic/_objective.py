@@ -37,10 +37,11 @@ class Sums(NamedTuple):
     def merge(self, other: "Sums") -> "Sums":
         """Return the expectations over both blocks."""
         moments, a, b = self.moments.merge(other.moments)
-        gradient, drift, second, by_group = (
-            None if left is None else a * left + b * right
-            for left, right in zip(self[1:], other[1:], strict=True)
-        )
+
+        def mix(left: Data, right: Data) -> Data:
+            return None if left is None else a * left + b * right
+
+        gradient, drift, second, by_group = map(mix, self[1:], other[1:])
         distance = self.moments.mean - other.moments.mean
         between = a * b * distance * (self.gradient - other.gradient)
         return Sums(moments, gradient, drift + between, second, by_group)
@@ -126,10 +127,10 @@ class Objective:
         loss = self.loss
 
         def piece_sums(X: Data, y: Array, residual: Array, q: Array) -> Array:
-            X, residual, q = (a.astype(second, copy=False) for a in (X, residual.T, q))
-            return loss.second_moments(X, y, residual, q).astype(np.float64, copy=False)
+            with np.errstate(over="ignore", invalid="ignore"):  # checked before use
+                X, r, q = (a.astype(second, copy=False) for a in (X, residual.T, q))
+                return loss.second_moments(X, y, r, q).astype(np.float64, copy=False)
 
-        @np.errstate(over="ignore", invalid="ignore")  # the callers reject what overflows
         def block_sums(X: Data, y: Array, weight: Array, group: Array) -> Sums:
             values, residual = loss(logits(X, theta), y)
             if group_loss is not None:

@@ -44,6 +44,7 @@ class Start(NamedTuple):
     tilt: float
     hessian: Matrix | None = None
     try_float32: bool = False
+    point: Point | None = None  # at theta and tilt, if the objective is the same
 
 
 class Solution(NamedTuple):
@@ -92,7 +93,10 @@ def minimise(
     # as much as a new one.
     patience = 1 + start.theta.size // 8 if tall and dense else 0
     guess = start.hessian if patience else None
-    point = objective.evaluate(start.theta, start.tilt, dense and guess is None)
+    if guess and start.point:
+        point = start.point
+    else:
+        point = objective.evaluate(start.theta, start.tilt, dense and not guess)
     age, last_gain, last_gap = 0, 0.0, np.inf
 
     for n_iter in range(1, max_iter + 1):
@@ -100,7 +104,7 @@ def minimise(
             report(n_iter, point)
         hessian = guess or curvature(objective, point, point.tilt)
         move = _propose(objective, hessian, point, radius, tol)
-        if guess and not certify and move.gain * (1 + point.tilt) <= tol / 10:
+        if guess and not certify and move.gain * (1 + point.tilt) <= tol / 2:
             return Solution(point, hessian, n_iter, True)
         if guess is None and move.gain <= max(tol, _LEAST_SLACK):
             gap = _duality_gap(objective, point, radius, tol)

@@ -61,7 +61,9 @@ def _sample(
         chosen += np.random.default_rng(len(rows)).integers(stride, size=len(chosen))
         return [take(block, rows[chosen[chosen < len(rows)]])]
 
-    X, y, weight, group = map(_stack, zip(*data.every_row.reduce(pick, add), strict=True))
+    X, y, weight, group = map(
+        _stack, zip(*data.every_row.reduce(pick, add), strict=True)
+    )
     if len(np.unique(y)) < max(objective.loss.n_logits, 2):
         return data, None
     group_weight = None

@@ -13,7 +13,7 @@ def newton_step(
     """Return the step from theta, and the decrease that the model predicts."""
     if objective.l1 == 0:
         step = -hessian.solve(gradient, objective.free)
-        return step, -np.vdot(gradient, step) / 2
+        return step, -float(np.vdot(gradient, step)) / 2
     l1 = objective.l1 * objective.penalised
     end, decrease = _lasso(hessian, theta, gradient, l1, objective.free)
     return end - theta, decrease

@@ -16,7 +16,9 @@ RADII, CS = [0.03, 0, 5, 0.003], [10, 0.1]
 
 
 def assert_same_search(X, y, cv, scoring, options, weight=None, group=None, atol=1e-5):
-    model = KLRobustLogisticRegressionCV(RADII, Cs=CS, cv=cv, scoring=scoring, **options)
+    model = KLRobustLogisticRegressionCV(
+        RADII, Cs=CS, cv=cv, scoring=scoring, **options
+    )
     model.fit(X, y, weight, group)
     search = GridSearchCV(
         KLRobustLogisticRegression(**options),
@@ -27,11 +29,17 @@ def assert_same_search(X, y, cv, scoring, options, weight=None, group=None, atol
     weights = {} if weight is None else {"sample_weight": weight}
     groups = {} if group is None else {"groups": group, "sample_group": group}
     search.fit(X, y, **weights, **groups)
-    folds = [search.cv_results_[f"split{i}_test_score"] for i in range(search.n_splits_)]
-    assert_allclose(model.scores_, np.reshape(folds, (-1, 2, 4)).swapaxes(1, 2), atol=atol)
+    folds = [
+        search.cv_results_[f"split{i}_test_score"] for i in range(search.n_splits_)
+    ]
+    assert_allclose(
+        model.scores_, np.reshape(folds, (-1, 2, 4)).swapaxes(1, 2), atol=atol
+    )
     assert {"radius": model.radius_, "C": model.C_} == search.best_params_
     assert_allclose(model.coef_, search.best_estimator_.coef_)
-    assert_allclose(model.robustness_score(X), search.best_estimator_.robustness_score(X))
+    assert_allclose(
+        model.robustness_score(X), search.best_estimator_.robustness_score(X)
+    )
     assert_array_equal(model.radii_, RADII)
     assert_array_equal(model.Cs_, CS)
 

@@ -78,7 +78,9 @@ def test_unknown_chunk_lengths_on_a_cluster(make_data, client):
     X, y, weight, group = make_data(n_classes=3)
     kept = X[:, 0] > -1
     lazy = [chunked(array)[chunked(kept)] for array in (X, y, weight, group)]
-    expected = Model(0.1, shift="groups").fit(X[kept], y[kept], weight[kept], group[kept])
+    expected = Model(0.1, shift="groups").fit(
+        X[kept], y[kept], weight[kept], group[kept]
+    )
     with dask.config.set(scheduler=client):
         model = Model(0.1, shift="groups").fit(*lazy)
         scores = model.robustness_score(lazy[0]).compute()
@@ -90,7 +92,9 @@ def test_unknown_chunk_lengths_on_a_cluster(make_data, client):
 def test_a_frame_of_numbers(make_data):
     X, y, _, group = make_data()
     X = pd.DataFrame(X, columns=list("abcd"))
-    table = dd.from_pandas(X.assign(y=y.astype(str), g=group.astype(str)), npartitions=3)
+    table = dd.from_pandas(
+        X.assign(y=y.astype(str), g=group.astype(str)), npartitions=3
+    )
     model = Model(shift="groups").fit(table[list("abcd")], table.y, None, table.g)
     expected = Model(shift="groups").fit(X, y, None, group)
     proba = model.predict_proba(table[list("abcd")]).compute()
@@ -114,7 +118,7 @@ def test_a_tall_fit_takes_few_passes_and_gathers_little(make_data):
     with Passes() as passes:
         model = Model().fit(da.from_array(X, (50_000, -1)), da.from_array(y, 50_000))
     assert passes.count <= 15
-    assert passes.largest < len(y)
+    assert passes.largest < X.nbytes / 50
     assert_allclose(model.coef_, Model().fit(X, y).coef_, atol=1e-3)
 
 

@@ -73,7 +73,9 @@ def test_l1_uses_the_active_coefficients(make_data):
     assert 0 < active.sum() < 10
     Z, hessian, covariance = sandwich(model, X, y, active)
     a = np.linalg.solve(hessian, Z.T)
-    expected = model.decision_function(X) ** 2 / (2 * (a * (covariance @ a)).sum(axis=0))
+    expected = model.decision_function(X) ** 2 / (
+        2 * (a * (covariance @ a)).sum(axis=0)
+    )
     assert_allclose(model.robustness_score(X), expected, rtol=1e-5)
 
 
@@ -96,7 +98,9 @@ def test_past_2000_parameters_the_diagonal_is_kept():
 def test_it_levels_off_far_from_the_data(make_data):
     X, y, _, _ = make_data()
     model = KLRobustLogisticRegression().fit(X, y)
-    assert_allclose(model.robustness_score(1e8 * X), model.robustness_score(1e9 * X), 1e-4)
+    assert_allclose(
+        model.robustness_score(1e8 * X), model.robustness_score(1e9 * X), 1e-4
+    )
 
 
 def test_a_zero_margin_scores_zero(make_data):

@@ -23,7 +23,9 @@ from skrobust import KLRobustLogisticRegression as Model
 )
 def test_special_groups(make_data, labels, shift, radius):
     X, y, weight, _ = make_data(n_classes=3)
-    model = Model(0.02, shift="groups").fit(X, y, weight, labels(len(y)) if labels else y)
+    model = Model(0.02, shift="groups").fit(
+        X, y, weight, labels(len(y)) if labels else y
+    )
     expected = Model(radius, shift=shift).fit(X, y, weight)
     assert_allclose(model.coef_, expected.coef_, atol=1e-7)
     assert_allclose(model.worst_case_weights_, expected.worst_case_weights_, 1e-5)

@@ -249,7 +249,9 @@ def test_read_only_unsorted_csr_with_duplicates(dtype, n_features):
     dense = matrix.toarray().astype(float)
     for array in matrix.data, matrix.indices, matrix.indptr:
         array.flags.writeable = False
-    assert_same_model(Model().fit(matrix, y), Model().fit(dense, y), matrix, dense, 1e-5)
+    assert_same_model(
+        Model().fit(matrix, y), Model().fit(dense, y), matrix, dense, 1e-5
+    )
     assert matrix.nnz == 32
 
 

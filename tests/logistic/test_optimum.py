@@ -60,7 +60,9 @@ def test_radius_zero_is_the_elastic_net(make_data, n_classes, l1_ratio):
 
 
 @may_collapse
-@pytest.mark.parametrize("load", [load_breast_cancer, load_iris, load_wine, load_digits])
+@pytest.mark.parametrize(
+    "load", [load_breast_cancer, load_iris, load_wine, load_digits]
+)
 @pytest.mark.parametrize("radius", [1e-4, 0.01, 0.3, 1, 3, 20])
 @pytest.mark.parametrize("few", [False, True])
 def test_gap_on_bundled_data(load, radius, few):
