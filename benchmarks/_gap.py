@@ -70,12 +70,13 @@ def _losses(X, y, coef, intercept):
 
 
 def _refit(model, X, y, weight):
+    is_large = model.coef_.size > 500  # then a start near the answer saves minutes
     peer = LogisticRegression(
         C=model.C,
         fit_intercept=model.fit_intercept,
-        solver="newton-cholesky" if model.coef_.size <= 500 else "newton-cg",
+        solver="newton-cg" if is_large else "newton-cholesky",
         tol=1e-10,
-        warm_start=True,
+        warm_start=is_large,
     )
     peer.coef_ = model.coef_.astype(float)
     peer.intercept_ = model.intercept_.astype(float)

@@ -154,6 +154,8 @@ class _DaskBlocks(Blocks):
 class _Task:
     """What a worker does with one chunk. Opaque, so that Dask leaves it whole."""
 
+    __name__ = "skrobust"  # labels the tasks in Dask's dashboard
+
     def __init__(self, steps: Block, action: Callable[[Blocks], Any]) -> None:
         self.steps, self.action = steps, action
 
@@ -201,8 +203,8 @@ def _aligned_chunks(column: Data, name: str, lengths: tuple[float, ...]) -> list
     elif len(own) != len(lengths):
         raise ValueError(
             f"X has {len(lengths)} row chunks and {name} has {len(own)}, and their "
-            "lengths are unknown. Take both from one Dask collection, or make the "
-            "lengths known with compute_chunk_sizes() or to_dask_array(lengths=True)."
+            "lengths are unknown. Pass the columns of one Dask frame as they are, or "
+            "make the lengths known with compute_chunk_sizes()."
         )
     return _chunks(column)
 

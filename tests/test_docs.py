@@ -1,0 +1,52 @@
+"""The docs and the examples run, and stay in step with the package."""
+
+import importlib
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+
+
+def code_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(code_blocks, PAGES)), ids=lambda p: p.name)
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    """A page's blocks share one namespace. Any error or warning fails."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in code_blocks(page):
+        exec(compile(block, page.name, "exec"), namespace)
+    assert any("skrobust" in getattr(x, "__module__", "") for x in namespace.values())
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
+def test_examples_run(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [script.name])
+    runpy.run_path(str(script), run_name="__main__")
+    assert capsys.readouterr().out or any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [path for path in targets if not (page.parent / path).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "module", ["", ".metrics", ".inspection", ".datasets", ".exceptions"]
+)
+def test_every_public_name_is_in_the_reference(module):
+    package = importlib.import_module("skrobust" + module)
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
+    for name in package.__all__:
+        assert f"`{name}" in reference
+        assert ">>>" in getattr(package, name).__doc__
