@@ -10,7 +10,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd

@@ -53,15 +53,17 @@ class Moments(NamedTuple):
         right = other.mass * np.exp(self.tilt * (other.high - high))
         mass = left + right
         a, b = left / mass, right / mass
-        spread = a * b * (self.mean - other.mean) ** 2
+        distance = other.mean - self.mean
+        # In this form equal means stay equal, which tells `find_tilt` of a tie.
+        mean = self.mean + b * distance if a > b else other.mean - a * distance
         merged = Moments(
             self.tilt,
             min(self.low, other.low),
             high,
             self.weight + other.weight,
             mass,
-            a * self.mean + b * other.mean,
-            a * self.variance + b * other.variance + spread,
+            mean,
+            a * self.variance + b * other.variance + a * b * distance**2,
         )
         return merged, a, b
 

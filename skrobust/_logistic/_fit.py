@@ -48,16 +48,16 @@ def fit(
     With `only_theta`, the weights, the loss and the covariance may be left out.
     """
     radius = min(radius, data.max_divergence + 1)
+    is_unpenalised = objective.l1 == objective.l2 == 0
+    certify = is_unpenalised or start is None or not only_theta
     start = start or cold_start(data, objective, radius)
     if start.tilt == 0:  # from the ordinary fit
         start = start._replace(tilt=first_tilt(radius), point=None)
-    is_unpenalised = objective.l1 == objective.l2 == 0
-    certify = is_unpenalised or not only_theta
     solution = minimise(objective, radius, start, tol, max_iter, report, certify)
     point, _, n_iter, converged = solution
 
     # Any objective under that of zero rules out a collapse.
-    chance = np.log(data.modelled.sum())
+    chance = objective.loss_at_zero
     at_most = min(point.moments.bound(radius), point.moments.high) + point.penalty
     if radius > 0 and chance > 0 and at_most > chance - 1e-12:
         critical, linear, tip = find_collapse(objective, data.max_divergence)
@@ -91,12 +91,10 @@ def fit(
 
 def warm_start(
     data: Training, objective: Objective, radius: float, theta: Array
-) -> Start | None:
-    """Start from earlier parameters, unless zeros fit this data better."""
+) -> Start:
+    """Start from earlier parameters, at the tilt of their worst case."""
     radius = min(radius, data.max_divergence + 1)
     point = objective.evaluate(theta, first_tilt(radius))
-    if not point.moments.mean + point.penalty < np.log(len(data.classes)):
-        return None
     losses = _row_losses(data, objective, theta, point.group_loss)
     return Start(theta, min(_worst_case(losses, radius, point.moments).tilt, MILD_TILT))
 
@@ -138,11 +136,8 @@ def _worst_case(losses: Blocks, radius: float, near: Moments) -> Moments:
 def _runs_off(objective: Objective, point: Point) -> bool:
     """Tell whether the optimum lies at infinity.
 
-    There, Newton's steps gain nothing yet keep moving some logits by about one.
+    There, Newton's steps gain nothing yet keep cutting some residuals.
     """
     hessian = curvature(objective, point, point.tilt)
     step, gain = newton_step(objective, hessian, point.theta, point.gradient)
-    if len(step) > 1:
-        step = step - step.mean(axis=0)
-    move = objective.rows.reduce(lambda X, *_: np.abs(logits(X, step)).max(), max)
-    return bool(move > 0.3 and gain < 1e-5)
+    return bool(gain < 1e-5 and objective.fading(point, step) > 1e-30)

@@ -91,6 +91,11 @@ class Objective:
         """Whether there are too many parameters to form the Hessian."""
         return self.free.size > MAX_DENSE
 
+    @property
+    def loss_at_zero(self) -> float:
+        """The loss of every row at theta = 0: the log of the number of classes."""
+        return self.loss(np.zeros((self.shape[0], 1)), np.zeros(1, int))[0][0]
+
     @cached_property
     def penalised(self) -> Array:
         """The mask of the coefficients in theta."""
@@ -196,6 +201,24 @@ class Objective:
             return X, y, weight, group, residual, moments.weigh(values, weight)
 
         return self.rows.map(tilted)
+
+    def fading(self, point: Point, step: Array) -> float:
+        """Return the weight of the residuals that a step cuts by more than half.
+
+        Such rows lie in the loss's exponential tail. They lose their curvature along
+        the step, so a quadratic model understates what there is to gain.
+        """
+        loss = self.loss
+        if self.rows.reduce(lambda X, *_: np.abs(logits(X, step)).max(), max) < 0.25:
+            return 0.0
+
+        def faded(
+            X: Data, y: Array, p: Array, group: Array, residual: Array, q: Array
+        ) -> float:
+            change = loss.bend(residual, y, logits(X, step))
+            return np.sum(q * np.abs(change) * (residual * (residual + 2 * change) < 0))
+
+        return self.tilted_rows(point).reduce(faded, add)
 
 
 def check_finite(squares: Array) -> Array:

@@ -35,6 +35,8 @@ MILD_TILT = 10.0
 ROUGH = 1e-3
 # A smaller slack needs tilts at which rounding errors in the losses decide q.
 _LEAST_SLACK = 1e-9
+# Residuals under this hide nothing, unless X spans more than about eight digits.
+_LEAST_FADING = 1e-11
 
 
 class Start(NamedTuple):
@@ -97,6 +99,11 @@ def minimise(
         point = start.point
     else:
         point = objective.evaluate(start.theta, start.tilt, dense and not guess)
+    # A start from other rows can be far off on an outlier. All of q then lies on that
+    # row, and the Hessian says nothing about the others.
+    if start.theta.any() and not value(point, 0.0) < objective.loss_at_zero:
+        zeros, guess = np.zeros(objective.shape), None
+        point = objective.evaluate(zeros, min(start.tilt, 1.0), dense)
     age, last_gain, last_gap = 0, 0.0, np.inf
 
     for n_iter in range(1, max_iter + 1):
@@ -226,4 +233,8 @@ def _duality_gap(
     elif tol > 2 * _LEAST_SLACK:
         slack = tol / 2
     hessian = curvature(objective, point, 0.0)
-    return newton_step(objective, hessian, point.theta, gradient)[1] + slack
+    step, decrement = newton_step(objective, hessian, point.theta, gradient)
+    # An outlier that is almost fitted can hide its whole column from the decrement.
+    if decrement <= tol and objective.fading(point, step) > _LEAST_FADING:
+        return np.inf
+    return decrement + slack

@@ -108,6 +108,37 @@ def test_gap_on_tall_data_with_a_rare_column(
     assert abs(duality_gap(model, X, y, weight, group)) < 1e-6
 
 
+@pytest.mark.parametrize("radius", [0.001, 0.01])
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_a_start_that_has_not_seen_an_outlier(make_data, radius, warm_start):
+    X, y, _, _ = make_data(12_000)
+    model = KLRobustLogisticRegression(radius, warm_start=warm_start).fit(X, y)
+    j = np.abs(model.coef_).argmax()
+    X[7, j] = -1e3 * model.coef_[0, j] * (2 * y[7] - 1)  # far on the wrong side
+    assert abs(duality_gap(model.fit(X, y), X, y)) < 1e-6
+
+
+@pytest.mark.parametrize("C", [1, np.inf])
+@pytest.mark.parametrize("n_rows", [500, 12_000])
+@pytest.mark.parametrize("outlier", [1e4, 1e6, 1e8])
+def test_a_fitted_outlier_does_not_hide_its_column(make_data, C, n_rows, outlier):
+    """Far on the right side it has no loss at the optimum, so it changes nothing."""
+    X, y, _, _ = make_data(n_rows)
+    model = KLRobustLogisticRegression(0, C=C)
+    expected = model.fit(X[1:], y[1:]).coef_
+    X[0, 0] = outlier * np.sign(expected[0, 0]) * (2 * y[0] - 1)
+    assert_allclose(model.fit(X, y).coef_, expected, atol=2e-3)
+
+
+def test_warm_start_from_a_collapse_on_many_blocks(make_data):
+    X, y, weight, _ = make_data(30_000, 8)
+    model = KLRobustLogisticRegression(3, warm_start=True)
+    for rows in [slice(100), slice(None)]:
+        with pytest.warns(CollapseWarning):
+            model.fit(X[rows], y[rows], weight[rows])
+    assert_array_equal(model.coef_, 0)
+
+
 @pytest.mark.parametrize("shift", SHIFTS)
 @pytest.mark.parametrize(("radius", "l1_ratio"), [(0.01, 0), (0.05, 0.5), (10, 0)])
 @pytest.mark.parametrize("n_classes", [2, 3])
