@@ -218,7 +218,10 @@ class BaseLogistic(ClassifierMixin, BaseEstimator):
         elif not fit.converged:
             advice = "Increase max_iter."
             if fit.n_iter < self.max_iter:
-                advice = "Rounding errors stop it: increase tol, or decrease C."
+                advice = (
+                    "Rounding errors stop it: increase tol, decrease C, or clip "
+                    "extreme values of X."
+                )
             warnings.warn(
                 f"The fit did not converge: after {fit.n_iter} iterations the duality "
                 f"gap is still over tol={self.tol:g}. {advice}",
