@@ -1,0 +1,103 @@
+"""Measure how well each score ranks predictions, against confidence and ensembles.
+
+Usage: python benchmarks/ranking.py FOLDER [--each-set]
+
+It reads the sets of the folder that have no domain column. See docs/results.md.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import pandas as pd
+from _data import load, make_preprocessor, names, print_table
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm import tqdm
+
+from skrobust import (
+    KLRobustLogisticRegression,
+    RobustNaiveBayes,
+    UncertaintyEnsemble,
+    robustness_score,
+)
+from skrobust.metrics import accuracy_acceptance_auc
+
+# The most training rows, and the number of random splits.
+SIZES = {"50 rows": (50, 20), "200 rows": (200, 20), "Full": (None, 5)}
+KINDS = {
+    KLRobustLogisticRegression: ["training", "conditional"],
+    RobustNaiveBayes: ["local", "global", "conditional"],
+}
+
+
+def areas(estimator, X, y, X_test, y_test, seed):
+    """Return each score's accuracy-acceptance area, for the same predictions."""
+    model = UncertaintyEnsemble(estimator(), random_state=seed).fit(X, y)
+    scores = {"Confidence": -model.uncertainty_score(X_test, kind="error")}
+    for kind in KINDS[estimator]:
+        scores[f'"{kind}"'] = robustness_score(model, X_test, kind=kind, log=True)
+    for kind in ["total", "epistemic"]:
+        scores[f"Ensemble, {kind}"] = -model.uncertainty_score(X_test, kind=kind)
+    predicted = model.predict(X_test)
+    return {n: accuracy_acceptance_auc(y_test, predicted, s) for n, s in scores.items()}
+
+
+def run_set(folder, name):
+    """Return one record for each estimator, size, split and score."""
+    X, y, domain = load(folder, name)
+    if domain is not None:
+        return []
+    # Samples this small look like ids, and have only whole numbers by chance.
+    warnings.filterwarnings("ignore", category=UserWarning)
+    records = []
+    for size, (n_train, n_splits) in SIZES.items():
+        for seed in range(n_splits):
+            order = np.random.default_rng(seed).permutation(len(y))
+            test, train = np.split(order, [min(len(y) * 3 // 10, 2_000)])
+            raw = X.iloc[train[:n_train]], X.iloc[test]
+            encoded = list(map(make_preprocessor().fit(raw[0]).transform, raw))
+            labels = y.iloc[train[:n_train]], y.iloc[test]
+            for estimator, tables in zip(KINDS, [encoded, raw], strict=True):
+                found = areas(
+                    estimator, tables[0], labels[0], tables[1], labels[1], seed
+                )
+                key = estimator.__name__, size, name
+                records += [(*key, score, area) for score, area in found.items()]
+    return records
+
+
+def summary(area, confidence):
+    """Return the mean area, the sets won and lost by over 0.001, and the extremes."""
+    gain = area - confidence
+    if not gain.any():
+        return f"{area.mean():.3f}"
+    tally = f"{(gain > 1e-3).sum()} : {(gain < -1e-3).sum()}"
+    return f"{area.mean():.3f} ({tally}, {gain.min():+.3f} to {gain.max():+.3f})"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--each-set", action="store_true", help="print a row a set too")
+    args = parser.parse_args()
+
+    sets = names(args.folder)
+    tasks = (delayed(run_set)(args.folder, name) for name in sets)
+    done = tqdm(
+        Parallel(-1, return_as="generator")(tasks), total=len(sets), disable=None
+    )
+    keys = ["estimator", "size", "set", "score"]
+    records = pd.DataFrame([r for part in done for r in part], columns=[*keys, "area"])
+    for estimator, own in records.groupby("estimator"):
+        table = own.pivot_table("area", ["size", "set"], "score", sort=False)
+        rows = [
+            [score, *(summary(table[score][n], table["Confidence"][n]) for n in SIZES)]
+            for score in table
+        ]
+        print_table([estimator, *SIZES], rows)
+        if args.each_set:
+            print_table(["Size", "Set", *table], table.reset_index().to_numpy())
+
+
+if __name__ == "__main__":
+    main()
