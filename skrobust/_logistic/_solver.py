@@ -162,7 +162,8 @@ def _propose(
     """Return Newton's step in theta and, near the path, a step along the path."""
     theta, tilt, drift = point.theta, point.tilt, point.sums.drift
     step, gain = newton_step(objective, hessian, theta, point.gradient)
-    off_path = tilt * gain > 0.05 * min(radius, 1.0)
+    # At a large tilt the valley is narrow and curved. Steps far from its floor crawl.
+    off_path = tilt * gain > min(0.05 * radius, 0.05 if tilt <= MILD_TILT else 1e-5)
     if off_path or is_tied(point.moments, radius, tol):
         return _Move(step, tilt, gain)
 
@@ -235,6 +236,8 @@ def _duality_gap(
     hessian = curvature(objective, point, 0.0)
     step, decrement = newton_step(objective, hessian, point.theta, gradient)
     # An outlier that is almost fitted can hide its whole column from the decrement.
-    if decrement <= tol and objective.fading(point, step) > _LEAST_FADING:
+    # But no step can remove residuals that are lost in the tilted Hessian's rounding.
+    negligible = max(_LEAST_FADING, 1e-15 * point.tilt)
+    if decrement <= tol and objective.fading(point, step) > negligible:
         return np.inf
     return decrement + slack

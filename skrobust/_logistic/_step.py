@@ -16,7 +16,8 @@ def newton_step(
         return step, -float(np.vdot(gradient, step)) / 2
     l1 = objective.l1 * objective.penalised
     end, decrease = _lasso(hessian, theta, gradient, l1, objective.free)
-    return end - theta, decrease
+    # A model lost in rounding errors can predict an increase. That is no convergence.
+    return end - theta, abs(decrease)
 
 
 def active(objective: Objective, theta: Array) -> Array:
@@ -52,8 +53,9 @@ def _lasso(
         for length in (*lengths[lengths > first], first):
             end = np.where(reach <= length, 0.0, x + length * direction)
             change = hessian.dot(end - x)
+            bend = abs(np.vdot(change, end - x))  # rounding can make it negative
             gain = np.vdot(l1, np.abs(x) - np.abs(end))
-            gain -= np.vdot(gradient + change / 2, end - x)
+            gain -= np.vdot(gradient, end - x) + bend / 2
             if gain > 0:
                 break
         x, gradient, sign = end, gradient + change, np.sign(end)

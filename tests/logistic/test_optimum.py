@@ -130,6 +130,21 @@ def test_a_fitted_outlier_does_not_hide_its_column(make_data, C, n_rows, outlier
     assert_allclose(model.fit(X, y).coef_, expected, atol=2e-3)
 
 
+@pytest.mark.parametrize(
+    ("seed", "C", "noise"),
+    [(6, 1, 0), (23, 1, 0), (110, 1, 0), *((seed, 1e3, 1) for seed in range(6))],
+)
+def test_largest_loss_with_one_easy_class(seed, C, noise):
+    """The worst case leaves the easy class almost no weight, and so no curvature."""
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(3, size=(200, 4))
+    X = np.eye(3)[codes].reshape(200, -1)
+    grade = np.digitize(codes.sum(axis=1) + noise * rng.normal(size=200), [4, 7])
+    y = np.where(codes[:, 0] == 0, 0, 1 + grade)
+    model = KLRobustLogisticRegression(20, C=C, l1_ratio=1).fit(X, y)
+    assert abs(duality_gap(model, X, y)) < 1e-6
+
+
 def test_warm_start_from_a_collapse_on_many_blocks(make_data):
     X, y, weight, _ = make_data(30_000, 8)
     model = KLRobustLogisticRegression(3, warm_start=True)
