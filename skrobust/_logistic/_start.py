@@ -73,7 +73,7 @@ def _sample(
     every_row = Blocks([(X, y, weight, group)])
     return data._replace(every_row=every_row), replace(
         objective,
-        rows=solver_rows(every_row, data.offset, objective.loss.n_logits),
+        rows=solver_rows(every_row, len(y), data.offset, objective.loss.n_logits),
         n_rows=len(y),
         group_weight=group_weight,
         l2=objective.l2 * stride,

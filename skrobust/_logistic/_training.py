@@ -144,7 +144,7 @@ def prepare(
     offset = _offset(survey.low, survey.high) * fit_intercept
     is_binary = len(known) == 2 and modelled.all()
     loss = Binary() if is_binary else Multinomial(int(modelled.sum()))
-    rows = solver_rows(every_row, offset, loss.n_logits)
+    rows = solver_rows(every_row, survey.n_rows, offset, loss.n_logits)
     objective = Objective(
         rows, survey.n_rows, len(offset), loss, group_weight, fit_intercept, 0.0, 0.0
     )
@@ -153,7 +153,7 @@ def prepare(
     )
 
 
-def solver_rows(every_row: Blocks, offset: Array, n_logits: int) -> Blocks:
+def solver_rows(every_row: Blocks, n_rows: int, offset: Array, n_logits: int) -> Blocks:
     """Return small centred blocks without the rows of zero weight.
 
     They are made anew in each pass, so X is never copied or converted as a whole.
@@ -164,7 +164,10 @@ def solver_rows(every_row: Blocks, offset: Array, n_logits: int) -> Blocks:
             block = take(block, np.flatnonzero(block[2]))
         return (centred(block[0], offset), *block[1:]) if len(block[2]) else None
 
-    return every_row.split(block_rows(len(offset), n_logits), True).map(convert)
+    size = block_rows(len(offset), n_logits)
+    if n_rows >= 32 * size:  # a larger copy is still small, and BLAS then uses threads
+        size *= 2
+    return every_row.split(size, True).map(convert)
 
 
 def _class_factors(
