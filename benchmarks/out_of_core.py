@@ -116,8 +116,9 @@ def main():
         "Passes",
         "Peak worker MB",
         "Seconds, a tenth of the rows",
+        "Seconds with a restart",
+        "Largest change of a parameter by the restart",
     ]
-    header += ["Seconds with a restart", "Largest change of a parameter by the restart"]
     print_table(header, rows, ".0f")
 
 

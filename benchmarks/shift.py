@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from skrobust import KLRobustLogisticRegression
 from skrobust.exceptions import CollapseWarning
+from skrobust.metrics import worst_case_accuracy
 
 # Each method has one dial with eight settings. The first is the ordinary model's.
 RADII = [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]
@@ -43,7 +44,10 @@ def accuracy(data, logit):
 
 def worst_group_accuracy(data, logit):
     """Return the least accuracy on one class of one domain."""
-    return pd.Series((logit > 0) == data.y).groupby(groups(data)).mean().min()
+    predicted = (logit > 0).astype(int)
+    return worst_case_accuracy(
+        data.y, predicted, radius=np.inf, sample_group=groups(data)
+    )
 
 
 BEST = {log_loss: np.argmin, accuracy: np.argmax, worst_group_accuracy: np.argmax}
@@ -78,11 +82,11 @@ def candidates(train, test):
         fitted = (model.fit(X, train.y, **options) for model in models)
         return np.array([model.decision_function(X_test) for model in fitted])
 
-    plain = logits([Plain()])
+    by_C = logits(Plain(C=C) for C in CS)
     found = {
-        "Plain": plain,
-        "Tuned C": logits(Plain(C=C) for C in CS),
-        "Shrunken": np.outer(FACTORS, plain),
+        "Plain": by_C[:1],
+        "Tuned C": by_C,
+        "Shrunken": np.outer(FACTORS, by_C[0]),
         "Balanced": logits(Plain(C=C, class_weight="balanced") for C in CS),
     }
     for name, shift in SHIFTS.items():
