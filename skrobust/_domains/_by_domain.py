@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from skrobust._holdout._held_out import HeldOut
 from skrobust._statistics._event_scores import ratio
+from skrobust._statistics._padding import pad_domains
 from skrobust._typing import Array
 
 # The largest ratio of two domains' sizes in a batch, which limits padding.
@@ -37,25 +38,17 @@ class PaddedDomains(NamedTuple):
 
 def map_domains(function: Callable[[PaddedDomains], Any], held: HeldOut) -> Array:
     """Apply a function to batches of domains. Its last axis is for the domains."""
-    counts, order = np.bincount(held.domain), np.argsort(held.domain, kind="stable")
-    starts = np.cumsum(counts) - counts
-    levels = np.floor(np.log(counts) / np.log(_SIZE_RATIO))
+    sizes, order = np.bincount(held.domain), np.argsort(held.domain, kind="stable")
     members, results = [], []
-    for level in np.unique(levels):
-        alike = np.flatnonzero(levels == level)
-        step = max(_BATCH_ROWS // counts[alike].max(), 1)
-        for domains in np.split(alike, range(step, len(alike), step)):
-            places = np.arange(counts[domains].max())
-            is_real = places < counts[domains, None]
-            rows = order[starts[domains, None] + places * is_real]
-            batch = PaddedDomains(
-                held.y[rows],
-                None if held.proba is None else held.proba[rows] * is_real[..., None],
-                held.predicted[rows],
-                is_real * (1.0 if held.weight is None else held.weight[rows]),
-            )
-            members.append(domains)
-            results.append(np.asarray(function(batch)))
+    for domains, rows, is_real in pad_domains(order, sizes, _SIZE_RATIO, _BATCH_ROWS):
+        batch = PaddedDomains(
+            held.y[rows],
+            None if held.proba is None else held.proba[rows] * is_real[..., None],
+            held.predicted[rows],
+            is_real * (1.0 if held.weight is None else held.weight[rows]),
+        )
+        members.append(domains)
+        results.append(np.asarray(function(batch)))
     return np.concatenate(results, axis=-1)[..., np.argsort(np.concatenate(members))]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 from skrobust._base import Versioned
+from skrobust._domains._plots import axes_or_new
 from skrobust._domains._profile import (
     MIN_ROWS,
     Cells,
@@ -165,10 +166,7 @@ class FeedCheck(Versioned):
         -------
         matplotlib Axes
         """
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            _, ax = plt.subplots(layout="constrained")
+        ax = axes_or_new(ax)
         names = list(self.distances)[:_MAX_SHOWN][::-1]
         lengths = [self.distances[name] for name in names]
         colours = ["C3" if name in self.reasons else "C0" for name in names]

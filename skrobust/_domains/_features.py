@@ -6,12 +6,9 @@ from typing import NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
-from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
 
 from skrobust._holdout._held_out import HeldOut
+from skrobust._holdout._inner import encodes_y, holds_part_with
 from skrobust._statistics._screening import Screening, screen, standardise
 from skrobust._typing import Array, Data, Estimator
 from skrobust._unwrap import is_sampler, transform, unwrap
@@ -59,10 +56,9 @@ def last_step_input(estimator: Estimator, X: Data) -> Data | None:
     be an id, the label itself or a protected attribute.
     """
     model, steps = unwrap(estimator)
-    parts = model.get_params().values() if hasattr(model, "get_params") else [model]
-    if any(hasattr(part, "fit") for part in parts):
+    if holds_part_with(model, "fit"):
         return None
-    if len(model.classes_) != len(estimator.classes_) or any(map(_encodes_y, steps)):
+    if len(model.classes_) != len(estimator.classes_) or any(map(encodes_y, steps)):
         return None
     table = _as_table(transform(steps, X) if steps else X)
     return table if len(table.shape) == 2 and table.shape[1] else None
@@ -129,19 +125,6 @@ def _largest(values: Array, least: float, limit: int) -> Array:
 def _column_batches(n_columns: int, n_rows: int) -> list[slice]:
     size = max(1, _BATCH_CELLS // n_rows)
     return [slice(start, start + size) for start in range(0, n_columns, size)]
-
-
-def _encodes_y(step: Estimator) -> bool:
-    """Tell whether a step, at any depth, makes columns that give old labels away."""
-    if is_sampler(step) or not isinstance(step, BaseEstimator):
-        return False
-    return any(
-        isinstance(part, BaseEstimator)
-        and hasattr(part, "transform")
-        and not isinstance(part, SelectorMixin | Pipeline)
-        and get_tags(part).target_tags.required
-        for part in [step, *step.get_params().values()]
-    )
 
 
 def _as_table(X: Data) -> Data:

@@ -12,6 +12,7 @@ from zlib import crc32
 import numpy as np
 from scipy.special import logit
 
+from skrobust._divergences._balls import WeightedValues
 from skrobust._domains._by_domain import (
     DomainScores,
     PaddedDomains,
@@ -38,7 +39,6 @@ from skrobust._statistics._event_scores import (
 )
 from skrobust._statistics._random_effects import effects_forecast
 from skrobust._typing import Array
-from skrobust.metrics._worst_case import implied_radius
 
 # From labels of shape (..., n_rows), as indices into the classes, to values (...,).
 Scorer: TypeAlias = Callable[[Array], Array]
@@ -153,6 +153,11 @@ def _clipped(proba: Array) -> Array:
     return np.clip(proba.astype(float, copy=False), eps, 1 - eps)
 
 
+def _implied_radius(losses: Array, mean: float, weight: Array | None) -> float:
+    weight = np.ones(len(losses)) if weight is None else weight
+    return float(WeightedValues(losses, weight, None).implied_radii(np.array(mean)))
+
+
 class _RatioOfSums(Metric):
     """A sum over the rows, divided by another."""
 
@@ -200,7 +205,7 @@ class _MeanLoss(_RatioOfSums):
 
     def radius(self, held: HeldOut, bound: float) -> float:
         losses, _ = self._terms(held.y, held.proba, held.predicted)
-        return float(implied_radius(losses, bound, sample_weight=held.weight))
+        return _implied_radius(losses, bound, held.weight)
 
 
 class _LogLoss(_MeanLoss):
@@ -262,8 +267,8 @@ class _Accuracy(_Share):
         return np.ones(predicted.shape, bool)
 
     def radius(self, held: HeldOut, bound: float) -> float:
-        errors = held.y != held.predicted
-        return float(implied_radius(errors, 1 - bound, sample_weight=held.weight))
+        errors = 1.0 * (held.y != held.predicted)
+        return _implied_radius(errors, 1 - bound, held.weight)
 
 
 class _OfOneClass(Metric):

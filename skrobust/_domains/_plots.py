@@ -279,7 +279,7 @@ def plot_net_benefit(
     return ax
 
 
-def axes_or_new(ax: "Axes | None", size: tuple[float, float]) -> "Axes":
+def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
     """Return `ax`, or if it is None the axes of a new figure of `size` inches."""
     if ax is None:
         import matplotlib.pyplot as plt

@@ -21,14 +21,13 @@ from skrobust._domains._report import Report
 from skrobust._holdout._held_out import HeldOut, check_tested_domains, collect
 from skrobust._input._groups import as_column, read_domains, warn_of_years
 from skrobust._input._labels import check_same_length, match_labels, read_labels
-from skrobust._input._numbers import check_total_weight, check_weights
+from skrobust._input._numbers import check_summable_weights, read_thresholds
 from skrobust._input._parameters import check_real
 from skrobust._input._probabilities import read_probabilities
 from skrobust._input._values import as_array
 from skrobust._statistics._counts import MIN_DOMAINS
 from skrobust._typing import Array, Data
 from skrobust._warnings import warn
-from skrobust.metrics._net_benefit import read_thresholds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -124,9 +123,7 @@ class DomainValidation(Versioned):
             answers["predicted"] = index[predicted.codes]
         weight = None
         if sample_weight is not None:
-            weight = check_weights(sample_weight, n_samples)
-            with np.errstate(over="ignore"):
-                check_total_weight(weight.sum())
+            weight = check_summable_weights(sample_weight, n_samples)
         domains = read_domains(sample_domain, sample_period, n_samples)
         assert domains is not None
         warn_of_years(domains)

@@ -1,6 +1,6 @@
 """Make the record of held-out predictions, and match one to a wrapper's arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -201,9 +201,12 @@ def recorded_weights(validation: DomainValidation | None) -> Array | None:
 
 
 def recall(
-    validation: DomainValidation, data: TrainingSet, min_domains: int
-) -> HeldOut:
-    """Return a record's arrays, if it was made from this training set."""
+    validation: DomainValidation,
+    data: TrainingSet,
+    min_domains: int,
+    fit: Callable[[], Estimator],
+) -> tuple[Estimator, HeldOut]:
+    """Return the model that `fit` gives, and a record's arrays if made from `data`."""
     held_out, frozen = validation._held_out, is_frozen(data.estimator)
     if not validation._origin and not frozen:
         raise ValueError(
@@ -219,24 +222,24 @@ def recall(
         raise ValueError(
             "validation has the domains and weights: do not pass them too."
         )
-    if frozen and not differing:
-        differing = _differences_of_frozen(held_out, data)
-    if differing:
-        raise ValueError(
-            f"validation was made from other {' and '.join(differing)}. Call "
-            "validate_domains with the arguments of this fit."
-        )
+    _refuse_differences(differing)
     check_tested_domains(held_out, min_domains)
-    return held_out
+    model = fit()
+    if frozen:
+        _refuse_differences(_differences_of_frozen(held_out, data, model))
+    return model, held_out
 
 
 def recall_scores(
-    validation: DomainValidation, data: TrainingSet, reliability: Reliability
+    validation: DomainValidation,
+    data: TrainingSet,
+    model: Estimator,
+    reliability: Reliability,
 ) -> Array:
     """Return `fold_scores` for the rows of a record that `recall` has accepted."""
     if is_frozen(data.estimator):
         rows = take_rows(data.X, validation._held_out.rows)
-        return fold_scores(data.fit(), rows, reliability)["scores"]
+        return fold_scores(model, rows, reliability)["scores"]
     scores = validation._origin["scores"]
     if callable(reliability) or reliability not in scores:
         raise ValueError(
@@ -283,7 +286,17 @@ def _digests(data: TrainingSet) -> dict[str, str]:
     return digests
 
 
-def _differences_of_frozen(held_out: HeldOut, data: TrainingSet) -> list[str]:
+def _refuse_differences(differing: list[str]) -> None:
+    if differing:
+        raise ValueError(
+            f"validation was made from other {' and '.join(differing)}. Call "
+            "validate_domains with the arguments of this fit."
+        )
+
+
+def _differences_of_frozen(
+    held_out: HeldOut, data: TrainingSet, model: Estimator
+) -> list[str]:
     """Check a record against a frozen model itself, since that takes no fit."""
     y = data.class_index()
     if (
@@ -293,7 +306,7 @@ def _differences_of_frozen(held_out: HeldOut, data: TrainingSet) -> list[str]:
     ):
         return ["labels"]
     X = take_rows(data.X, held_out.rows)
-    answers = ask_model(data.fit(), X, data.classes, None)
+    answers = ask_model(model, X, data.classes, None)
     is_same = np.array_equal(answers["predicted"], held_out.predicted) and (
         held_out.proba is None
         or np.allclose(answers.get("proba", -1), held_out.proba, 0, _ROUNDING)

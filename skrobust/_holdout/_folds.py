@@ -14,7 +14,7 @@ from sklearn.utils import check_scalar
 
 from skrobust._input._groups import Domains
 from skrobust._input._keys import Keys
-from skrobust._input._rows import Fold, iter_folds
+from skrobust._input._rows import Fold, as_fold, iter_folds
 from skrobust._typing import Array, Data
 from skrobust._warnings import warn
 
@@ -45,7 +45,7 @@ class Folds:
         self._turn = np.full(len(y.codes), -1)  # the fold that tests each row
         self._was_trained = np.zeros(len(y.codes), bool)
         self.starved = np.zeros(len(y.codes), bool)  # the rows of such models
-        self._y, self._n_constant = y.codes, 0
+        self._y, self._n_constant = y, 0
         self._n_seen = 0  # tested rows whose domain their fold also trains on
         self._trains_on_tested = self._tests_trained = self._trains_on_later = False
 
@@ -123,7 +123,7 @@ class Folds:
         if (domains := self._domains) is None:
             return
         self.starved[test] = len(train) < _STARVED * len(test)
-        if np.ptp(self._y[train]) == 0 < np.ptp(self._y):
+        if len(self._y.distinct) > 1 and np.ptp(self._y.codes[train]) == 0:
             self._n_constant += len(test)
             self.starved[test] = True
         self._trains_on_tested |= bool((self._turn[train] >= 0).any())
@@ -154,8 +154,7 @@ def _split(
             return _forward_folds(domains.time, runs), len(runs)
         cv = GroupKFold(min(most, len(domains.keys.distinct)))
     if isinstance(cv, Iterator):  # `check_cv` would hold all of its splits at once
-        rows = np.arange(len(y.codes))
-        return (Fold(rows[train], rows[test]) for train, test in cv), None
+        return (as_fold(split, len(y.codes)) for split in cv), None
     splitter = check_cv(cv, y.codes, classifier=True)
     n_folds = None
     if hasattr(splitter, "get_n_splits"):

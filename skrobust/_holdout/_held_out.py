@@ -27,7 +27,7 @@ from skrobust._input._dask import refuse_dask
 from skrobust._input._groups import Domains, read_domains, warn_of_years
 from skrobust._input._keys import Keys
 from skrobust._input._labels import find_labels, match_labels, read_labels
-from skrobust._input._numbers import check_total_weight, check_weights
+from skrobust._input._numbers import check_summable_weights
 from skrobust._input._rows import Fold, take_rows
 from skrobust._typing import Array, Data, Estimator
 from skrobust._warnings import warn
@@ -140,13 +140,10 @@ def read_training_set(
     if "sample_weight" in own:
         keywords = {"sample_weight", fit_keyword(estimator, "sample_weight") or ""}
         given = [own["sample_weight"], *(params.pop(k, None) for k in keywords)]
-        given = [check_weights(w, n_samples) for w in given if w is not None]
+        given = [check_summable_weights(w, n_samples) for w in given if w is not None]
         if any(not np.array_equal(other, given[0]) for other in given):
             raise ValueError("sample_weight is given twice, with different values.")
         own["sample_weight"] = weight = given[0] if given else None
-        if weight is not None:
-            with np.errstate(over="ignore"):
-                check_total_weight(weight.sum())
     domains = read_domains(
         own.get("sample_domain"), own.get("sample_period"), n_samples
     )

@@ -12,8 +12,9 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.dummy import DummyClassifier
+from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, StratifiedKFold
 from sklearn.pipeline import Pipeline
@@ -29,7 +30,7 @@ from skrobust._input._labels import match_labels, read_labels
 from skrobust._input._rows import copy_rows, take_rows
 from skrobust._input._values import as_keys, canonical
 from skrobust._typing import Array, Data, Estimator
-from skrobust._unwrap import split_pipeline
+from skrobust._unwrap import is_sampler, split_pipeline
 
 MAX_SEED = 2**31 - 1
 
@@ -66,6 +67,25 @@ def is_frozen(estimator: Estimator) -> bool:
     """
     classifier, steps = _classifier_in(estimator)
     return _survives_clone(classifier) and not any(map(_learns_from_y, steps))
+
+
+def holds_part_with(model: Estimator, method: str) -> bool:
+    """Tell whether a parameter, at any depth, has a method. Any may, if none show."""
+    if not hasattr(model, "get_params"):
+        return True
+    return any(hasattr(part, method) for part in model.get_params().values())
+
+
+def encodes_y(step: Estimator) -> bool:
+    """Tell whether a step, at any depth, makes columns that give old labels away."""
+    if is_sampler(step) or not isinstance(step, BaseEstimator):
+        return False
+    return any(
+        _needs_y(part)
+        and hasattr(part, "transform")
+        and not isinstance(part, SelectorMixin)
+        for part in [step, *step.get_params().values()]
+    )
 
 
 def classes_of(estimator: Estimator, y: Keys) -> Array:
@@ -222,12 +242,17 @@ def _survives_clone(part: Any) -> bool:
 
 
 def _learns_from_y(step: Estimator) -> bool:
-    return any(
-        hasattr(type(part), "__sklearn_tags__")
+    parts = _open_parts(step).values()
+    return any(_needs_y(part) and not _survives_clone(part) for part in parts)
+
+
+def _needs_y(part: Any) -> bool:
+    """Tell whether a part is itself fitted to y. A pipeline only passes y on."""
+    has_tags = hasattr(type(part), "__sklearn_tags__")
+    return (
+        has_tags
         and not isinstance(part, Pipeline)
         and get_tags(part).target_tags.required
-        and not _survives_clone(part)
-        for part in _open_parts(step).values()
     )
 
 

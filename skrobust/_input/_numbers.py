@@ -64,6 +64,17 @@ def _is_arrow_dictionary(values: Data) -> bool:
     )
 
 
+def read_thresholds(threshold: Data, name: str = "threshold") -> Array:
+    """Return a probability under 1, or a vector of them."""
+    values = read_floats(threshold, name)
+    if values.ndim > 1 or not values.size or not np.all((values >= 0) & (values < 1)):
+        raise ValueError(
+            f"{name} must be a probability in [0, 1), or a list of them, got "
+            f"{threshold!r}."
+        )
+    return values
+
+
 def check_weights(sample_weight: Data, n_samples: int | None) -> Array:
     """Return one finite, non-negative weight a row. It may be the caller's array.
 
@@ -88,6 +99,14 @@ def check_weights(sample_weight: Data, n_samples: int | None) -> Array:
         )
     if (weights < 0).any():
         raise ValueError("Negative values in sample_weight are not allowed.")
+    return weights
+
+
+def check_summable_weights(sample_weight: Data, n_samples: int) -> Array:
+    """Return the weights of `check_weights`, if their sum is positive and finite."""
+    weights = check_weights(sample_weight, n_samples)
+    with np.errstate(over="ignore"):
+        check_total_weight(weights.sum())
     return weights
 
 

@@ -49,14 +49,20 @@ class Fold(NamedTuple):
     test: Array
 
 
+def as_fold(split: tuple[Data, Data], n_samples: int) -> Fold:
+    """Return a split as positions, whether it holds those or masks."""
+    rows = np.arange(n_samples)
+    return Fold(rows[split[0]], rows[split[1]])
+
+
 def read_folds(splitter: Any, X: Data, y: Keys, groups: Keys | None) -> list[Fold]:
-    """Return a splitter's folds as positions, whether it gives those or masks."""
+    """Return a splitter's folds."""
     return list(iter_folds(splitter, X, y, groups))
 
 
 def iter_folds(splitter: Any, X: Data, y: Keys, groups: Keys | None) -> Iterator[Fold]:
     """Yield the folds of `read_folds` one at a time."""
-    rows, splits = np.arange(len(y.codes)), None
+    splits = None
     while True:
         with warnings.catch_warnings():  # the groups may be meant for something else
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
@@ -65,4 +71,4 @@ def iter_folds(splitter: Any, X: Data, y: Keys, groups: Keys | None) -> Iterator
             )
             if (split := next(splits, None)) is None:
                 return
-        yield Fold(rows[split[0]], rows[split[1]])
+        yield as_fold(split, len(y.codes))

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import softmax, stdtrit
-from sklearn.utils import gen_batches
 
+from skrobust._statistics._padding import pad_domains
 from skrobust._statistics._recalibration import (
     Belief,
     Likelihood,
@@ -85,6 +85,8 @@ _WIDENING = 20.0
 _MAX_EVIDENCE = 0.5
 # The numbers that are worked on at once: 16 MB.
 _BATCH_CELLS = 2**21
+# The largest ratio of two domains' sizes in a batch. Each batch costs a Newton fit.
+_SIZE_RATIO = 2.0
 
 
 class Prior(NamedTuple):
@@ -153,17 +155,10 @@ class OldDomains(NamedTuple):
         Each is padded to the longest with rows of weight 0.
         """
         sizes, order = np.array(list(map(len, self.rows))), np.concatenate(self.rows)
-        starts, octaves = np.cumsum(sizes) - sizes, np.log2(sizes).astype(int)
-        width = len(self.terms.logits) * len(self.terms.design)
-        for octave in np.unique(octaves):
-            alike = np.flatnonzero(octaves == octave)
-            places = np.arange(sizes[alike].max())
-            size = max(1, _BATCH_CELLS // (width * len(places)))
-            for chosen in (alike[batch] for batch in gen_batches(len(alike), size)):
-                is_real = places < sizes[chosen, None]
-                rows = order[starts[chosen, None] + places * is_real]
-                weight = self.weight[rows] * is_real
-                yield chosen, self.terms.take(rows), self.y[rows], weight
+        most = _BATCH_CELLS // (len(self.terms.logits) * len(self.terms.design))
+        for chosen, rows, is_real in pad_domains(order, sizes, _SIZE_RATIO, most):
+            weight = self.weight[rows] * is_real
+            yield chosen, self.terms.take(rows), self.y[rows], weight
 
 
 def effective_weights(weight: Array, domain: Array, y: Array, proba: Array) -> Array:

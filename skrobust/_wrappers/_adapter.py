@@ -35,7 +35,7 @@ from skrobust._holdout._inner import (
     predict_proba,
 )
 from skrobust._input._labels import check_same_length, match_labels, read_labels
-from skrobust._input._numbers import check_total_weight, check_weights
+from skrobust._input._numbers import check_summable_weights
 from skrobust._input._parameters import check_real
 from skrobust._input._rows import take_rows
 from skrobust._statistics._recalibration import Belief
@@ -198,10 +198,10 @@ class DomainAdapter(DomainWrapper):
             raise ValueError(
                 f"DomainAdapter takes 2 to {_MAX_CLASSES:,} classes, but got {got}."
             )
-        held_out = None
-        if validation is not None:
-            held_out = recall(validation, data, _MIN_DOMAINS)
-        model = data.fit()
+        if validation is None:
+            model, held_out = data.fit(), None
+        else:
+            model, held_out = recall(validation, data, _MIN_DOMAINS, data.fit)
         check_probabilistic(model)
         if validation is None and data.domains is not None:
             held_out, _ = hold_out(
@@ -369,9 +369,7 @@ class DomainAdapter(DomainWrapper):
         if labels is None and site.regression is None:
             raise ValueError(_needs_domains("Without labels, adapt"))
         rows = site.read(self.estimator_, X, self.classes_)
-        weight = check_weights(sample_weight, len(rows.proba))
-        with np.errstate(over="ignore"):
-            check_total_weight(weight.sum())
+        weight = check_summable_weights(sample_weight, len(rows.proba))
         site = site.see(rows, weight)
         if labels is not None:
             check_same_length(X=len(weight), y=len(labels.codes))

@@ -23,6 +23,7 @@ from skrobust._holdout._inner import (
     MAX_SEED,
     check_finite_proba,
     classes_of,
+    holds_part_with,
     is_frozen,
     predict_proba,
     seeded_splitter,
@@ -192,8 +193,7 @@ def _shows_features(model: Estimator) -> bool:
     The others may give the label away, or be missing later. A transformer inside the
     last step may drop some, and the stand-in for a fold of one class reads none.
     """
-    parts = unwrap(model)[0].get_params().values()
-    has_transformer = any(hasattr(part, "fit_transform") for part in parts)
+    has_transformer = holds_part_with(unwrap(model)[0], "fit_transform")
     return len(model.classes_) > 1 and not has_transformer
 
 

@@ -284,16 +284,16 @@ class SelectiveClassifier(DomainWrapper):
     ) -> tuple[Estimator, HeldOut, Array]:
         """Return the model fitted to all rows, and the folds' record and scores."""
         rng = check_random_state(self.random_state)
+        seeded = self._seeded(data, rng)
         if validation is not None:
-            held_out = recall(validation, data, MIN_DOMAINS)
-        data = self._seeded(data, rng)
-        model = data.fit()
-        reliability = choose_reliability(model, self.reliability)
-        if validation is not None:
-            scores = recall_scores(validation, data, reliability)
+            model, held_out = recall(validation, data, MIN_DOMAINS, seeded.fit)
+            reliability = choose_reliability(model, self.reliability)
+            scores = recall_scores(validation, data, model, reliability)
         else:
+            model = seeded.fit()
+            reliability = choose_reliability(model, self.reliability)
             held_out, others = hold_out(
-                data,
+                seeded,
                 seeded_splitter(self.cv, rng.randint(MAX_SEED)),
                 self._runner,
                 min_domains=MIN_DOMAINS,

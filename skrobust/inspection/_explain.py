@@ -10,6 +10,7 @@ from scipy.special import softmax
 from sklearn.utils import check_scalar
 
 from skrobust._base import Versioned
+from skrobust._domains._plots import axes_or_new
 from skrobust._input._dask import refuse_dask
 from skrobust._input._labels import match_labels, read_labels
 from skrobust._scores._robustness import robustness_score
@@ -76,10 +77,7 @@ class Explanation(Versioned):
         values = np.append(values, self.baseline[row])
         limit = _INFINITE_BAR * abs(values[np.isfinite(values)]).max(initial=0) or 1.0
 
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            _, ax = plt.subplots(layout="constrained")
+        ax = axes_or_new(ax)
         positions = -np.arange(len(values))
         bars = ax.barh(positions, values.clip(-limit, limit), color=colours)
         ax.bar_label(bars, [f"{value:+.2f}" for value in values], padding=3)

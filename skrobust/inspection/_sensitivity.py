@@ -20,7 +20,7 @@ from sklearn.utils import Bunch, check_array, check_random_state, check_scalar
 from sklearn.utils.extmath import safe_sparse_dot
 
 from skrobust._input._dask import refuse_dask
-from skrobust._input._numbers import check_numbers, check_total_weight, check_weights
+from skrobust._input._numbers import check_numbers, check_summable_weights
 from skrobust._input._values import all_types, as_objects, describe, types_of, widen
 from skrobust._naive_bayes._cv import RobustNaiveBayesCV
 from skrobust._naive_bayes._estimator import RobustNaiveBayes
@@ -345,8 +345,7 @@ def _read_model(
             f"{name}'s probabilities are not the softmax of its logits. "
             "One-versus-rest models are not supported."
         )
-    weights = check_weights(sample_weight, len(proba))
-    check_total_weight(weights.sum())
+    weights = check_summable_weights(sample_weight, len(proba))
     return model, _LogisticFamily(X, weights / weights.sum(), proba)
 
 

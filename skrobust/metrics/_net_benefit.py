@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from skrobust._input._labels import read_labels
-from skrobust._input._numbers import check_total_weight, check_weights, read_floats
+from skrobust._input._numbers import check_summable_weights, read_thresholds
 from skrobust._input._probabilities import read_probabilities
 from skrobust._input._values import as_keys, canonical
 from skrobust._typing import Array, Data
@@ -68,8 +68,7 @@ def net_benefit(
     label = rows.classes[1] if pos_label is None else canonical(pos_label)
     if label not in rows.classes:
         raise ValueError(f"pos_label={pos_label!r} matches no label of {rows.classes}.")
-    weight = check_weights(sample_weight, len(rows.y))
-    check_total_weight(weight.sum())
+    weight = check_summable_weights(sample_weight, len(rows.y))
 
     positive = rows.classes.index(label)
     order = np.argsort(-rows.proba[:, positive])
@@ -80,14 +79,3 @@ def net_benefit(
     )
     benefit = hits - misses * thresholds / (1 - thresholds)
     return benefit if thresholds.ndim else float(benefit)
-
-
-def read_thresholds(threshold: Data, name: str = "threshold") -> Array:
-    """Return a probability under 1, or a vector of them."""
-    values = read_floats(threshold, name)
-    if values.ndim > 1 or not values.size or not np.all((values >= 0) & (values < 1)):
-        raise ValueError(
-            f"{name} must be a probability in [0, 1), or a list of them, got "
-            f"{threshold!r}."
-        )
-    return values
