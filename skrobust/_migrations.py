@@ -22,6 +22,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import gen_batches
 
 from skrobust._domains._features import NO_FEATURES, Features
+from skrobust._domains._operating_point import has_costs
 from skrobust._domains._site import Site
 from skrobust._input._labels import match_labels, read_labels
 from skrobust._input._rows import copy_rows
@@ -32,7 +33,7 @@ from skrobust._scores._threshold import is_thresholded
 from skrobust._statistics._recalibration import MAX_DENSE_CLASSES
 from skrobust._statistics._site_prior import Prior
 from skrobust._typing import Array, Data, Estimator
-from skrobust._unwrap import is_sampler, transform, unwrap
+from skrobust._unwrap import transform, unwrap
 
 # The modules that old pickles name and that are gone, with where their classes are now.
 _MOVED = {
@@ -62,17 +63,6 @@ _ADDED_PARAMETERS: dict[str, dict[str, Any]] = {
     "KLRobustClassifier": {"verbose": 0},
     "WorstCaseDisplay": {"divergence": "kl"},
 }
-# The parameters through which an estimator may hold a choice of costs.
-_COSTS = (
-    "class_weight",
-    "class_weights",
-    "auto_class_weights",
-    "scale_pos_weight",
-    "is_unbalance",
-    "sampling_strategy",
-)
-# Their values that choose nothing, as text.
-_NO_COSTS = ("None", "1", "1.0", "False")
 # The variance that keeps an old adapter's covariance invertible.
 _JITTER = 1e-9
 # The derivatives that an old adapter's prediction works on at once: 8 MB.
@@ -165,6 +155,8 @@ def _migrate_robust(model: Estimator) -> None:
 class _FullHead(BaseEstimator):
     """A logistic regression on all logits, and on clones that predict the pool."""
 
+    cut_ = None
+
     def __init__(self, logistic: Estimator, pool_models: list[Estimator], floor: Array):
         self.logistic = logistic
         self.pool_models = pool_models
@@ -209,7 +201,7 @@ def _migrate_adapter(model: Estimator) -> None:
     names, pivot = [f"x{column}" for column in features[0]], np.zeros(n_classes)
     known = Features(*features), names, NO_FEATURES, prior, None, 0, prior.no_labels()
     site = Site(pivot, *known, model.label_weight_).pack()
-    can_adapt = n_classes <= MAX_DENSE_CLASSES and not _has_costs(model.estimator_)
+    can_adapt = n_classes <= MAX_DENSE_CLASSES and not has_costs(model.estimator_)
     model._site = site if can_adapt else None
     model._cut = pivot
     model._profile = model._label_curve = None
@@ -217,17 +209,6 @@ def _migrate_adapter(model: Estimator) -> None:
         model._belief = mean, covariance
         inner = model.estimator_, model.classes_
         model._corrected_proba = partial(_adapted_proba, *inner, site, beliefs)
-
-
-def _has_costs(estimator: Estimator) -> bool:
-    classifier, steps = unwrap(estimator)
-    if is_thresholded(classifier) or any(map(is_sampler, steps)):
-        return True
-    params = classifier.get_params() if hasattr(classifier, "get_params") else {}
-    return any(
-        name.rpartition("__")[2] in _COSTS and str(value) not in _NO_COSTS
-        for name, value in params.items()
-    )
 
 
 def _adapted_proba(

@@ -19,12 +19,35 @@ from skrobust._statistics._recalibration import (
     n_contrasts,
 )
 from skrobust._typing import Array, Data, Estimator
-from skrobust._unwrap import transform, unwrap
+from skrobust._unwrap import is_sampler, transform, unwrap
 
 # In standard errors. Chance seldom takes any class's count so far from its expectation.
 _MIN_TILT = 4.0
 # A smaller change of the log odds is no choice of anyone's, and is left out.
 _MIN_SHIFT = 0.1
+# The parameters through which an estimator may hold a choice of costs.
+_COSTS = (
+    "class_weight",
+    "class_weights",
+    "auto_class_weights",
+    "scale_pos_weight",
+    "is_unbalance",
+    "sampling_strategy",
+)
+# Their values that choose nothing, as text.
+_NO_COSTS = ("None", "1", "1.0", "False")
+
+
+def has_costs(estimator: Estimator) -> bool:
+    """Tell whether a fitted model has a threshold, class weights or a sampler."""
+    classifier, steps = unwrap(estimator)
+    if is_thresholded(classifier) or any(map(is_sampler, steps)):
+        return True
+    params = classifier.get_params() if hasattr(classifier, "get_params") else {}
+    return any(
+        name.rpartition("__")[2] in _COSTS and str(value) not in _NO_COSTS
+        for name, value in params.items()
+    )
 
 
 def misses_shares(proba: Array, y: Array, weight: Array) -> bool:

@@ -1,7 +1,7 @@
 """Robustness scores that need only a model's probabilities."""
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, log_softmax, logsumexp
 
 from skrobust._typing import Array
 
@@ -51,6 +51,15 @@ def log_threshold_score(log_proba: Array, column: int, threshold: float) -> Arra
     divergence += np.exp(log_proba[:, target == 0]).sum(axis=1)
     with np.errstate(divide="ignore"):
         return np.log(divergence)
+
+
+def log_cut_score(log_proba: Array, cut: Array | None) -> Array:
+    """Return the log conditional score, where classes tie at the logits `cut`."""
+    if cut is None or not cut.any():
+        return log_conditional_score(log_proba)
+    if len(cut) == 2:
+        return log_threshold_score(log_proba, 1, float(expit(cut[1] - cut[0])))
+    return log_conditional_score(log_softmax(log_proba - cut, axis=1))
 
 
 def log_global_score(joint_log_proba: Array) -> Array:

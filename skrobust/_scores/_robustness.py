@@ -1,14 +1,14 @@
 """The robustness of any classifier's predictions, through whatever wraps it."""
 
 import numpy as np
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp
 from sklearn.naive_bayes import ComplementNB, GaussianNB, MultinomialNB
 
 from skrobust._input._dask import refuse_dask
 from skrobust._input._parameters import check_flag
 from skrobust._input._rows import copy_rows
 from skrobust._scores._from_probabilities import (
-    log_conditional_score,
+    log_cut_score,
     log_global_score,
     log_threshold_score,
 )
@@ -105,11 +105,7 @@ def _log_conditional(model: Estimator, X: Data) -> Array:
     log_proba = checked_log_proba(model, X)
     if is_thresholded(model):
         return log_threshold_score(log_proba, *find_threshold(model, X, log_proba))
-    if np.any(cut := getattr(model, "_cut", np.zeros(0))):  # an adapted operating point
-        if len(cut) == 2:
-            return log_threshold_score(log_proba, 1, float(expit(cut[1] - cut[0])))
-        log_proba = log_softmax(log_proba - cut, axis=1)
-    return log_conditional_score(log_proba)
+    return log_cut_score(log_proba, getattr(model, "_cut", None))  # see DomainAdapter
 
 
 def checked_log_proba(model: Estimator, X: Data) -> Array:

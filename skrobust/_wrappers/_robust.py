@@ -24,7 +24,7 @@ from skrobust._input._groups import read_groups
 from skrobust._input._keys import Keys
 from skrobust._input._numbers import check_weights
 from skrobust._input._parameters import check_flag, check_option, check_real
-from skrobust._scores._from_probabilities import log_conditional_score
+from skrobust._scores._from_probabilities import log_cut_score
 from skrobust._typing import Array, Data, Estimator
 from skrobust._warnings import warn
 from skrobust._wrappers._base import Wrapper
@@ -41,8 +41,9 @@ class KLRobustClassifier(Wrapper):
     ``KL(q || p) <= radius``, where p holds their shares in training. To predict, the
     head takes the mean over the folds' models. Groups are not needed then.
 
-    The head sets its own offsets, so it undoes class weights or a threshold inside
-    `estimator`. For unequal costs, put the threshold around this model.
+    A threshold, class weights or a sampler in `estimator` are a choice of costs. The
+    head takes them out of the probabilities, and `predict` keeps their operating point,
+    unless the ball favours the same class by more.
 
     Parameters
     ----------
@@ -196,7 +197,7 @@ class KLRobustClassifier(Wrapper):
         return self
 
     def predict(self, X: Data) -> Array:
-        """Predict the most probable class under the worst shift.
+        """Predict the likeliest class under the worst shift, or follow inner costs.
 
         Parameters
         ----------
@@ -209,6 +210,8 @@ class KLRobustClassifier(Wrapper):
             One of `classes_` for each row.
         """
         logits = self._logits(X)
+        if self._head.cut_ is not None:
+            logits -= self._head.cut_
         return self.classes_[logits.argmax(axis=1)]
 
     def predict_proba(self, X: Data) -> Array:
@@ -249,7 +252,8 @@ class KLRobustClassifier(Wrapper):
         """
         check_option(kind, "kind", ["conditional"])
         check_flag(log, "log")
-        log_score = log_conditional_score(log_softmax(self._logits(X), axis=1))
+        log_proba = log_softmax(self._logits(X), axis=1)
+        log_score = log_cut_score(log_proba, self._head.cut_)
         return log_score if log else np.exp(log_score)
 
     @property

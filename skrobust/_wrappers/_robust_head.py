@@ -12,11 +12,12 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, softmax
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 
+from skrobust._domains._operating_point import find_boundary, has_costs
 from skrobust._holdout._folds import Folds
 from skrobust._holdout._held_out import OutOfFold
 from skrobust._holdout._inner import (
@@ -70,6 +71,9 @@ _AUTO_SIGNAL = 0.5
 class RobustHead(BaseEstimator):
     """The robust model on top of the folds' models."""
 
+    # The logits at which all classes tie, if the folds' models hold a choice of costs.
+    cut_: Array | None = None
+
     def fit(
         self,
         X: Data,
@@ -110,6 +114,9 @@ class RobustHead(BaseEstimator):
         fit = problem.solve(radius, plain)
         self.coef_, self.radius_ = fit.coef, radius
         self.worst_case_loss_ = problem.worst_loss(fit, radius)
+        if (boundary := _costly_boundary(X, y, folds, found)) is not None:
+            tie = self._at_boundary(boundary, logits, roots, weights[rows])
+            self.cut_ = _keep_costs(tie, fit.coef, (plain or problem.solve(0.0)).coef)
         return self
 
     def collapse(self) -> bool:
@@ -118,6 +125,7 @@ class RobustHead(BaseEstimator):
         if self.worst_case_loss_ < equal_loss - _ROUNDING:
             return False
         self.coef_, self.worst_case_loss_ = np.zeros_like(self.coef_), equal_loss
+        self.cut_ = None
         return True
 
     def logits(self, models: list[Estimator], X: Data, classes: Array) -> Array:
@@ -129,6 +137,22 @@ class RobustHead(BaseEstimator):
             roots += _roots(pool_model, _features(model, X)) / len(models)
         return self._input(logits, roots).combine(self.coef_)
 
+    def _at_boundary(
+        self, boundary: Array, logits: Array, roots: Array, weights: Array
+    ) -> HeadInput:
+        """Return the head's input in a typical row at which the folds' models tie.
+
+        Its roots come from a line through those of the rows that are near a tie.
+        """
+        tie = np.log(softmax(boundary) + self.floor_)
+        away = logits - tie
+        if roots.size:
+            doubt = 1 - np.sum(softmax(away, axis=1) ** 2, axis=1)
+            design = np.c_[np.ones(len(away)), away[:, 1:] - away[:, :1]]
+            scale = np.sqrt(weights * doubt.clip(0))[:, None]
+            roots = np.linalg.lstsq(scale * design, scale * roots)[0]
+        return self._input(tie[None], roots[:1])
+
     def _input(self, logits: Array, roots: Array) -> HeadInput:
         columns, owner, n_classes = _POOL_SCALE * roots, self.owner_, len(self.floor_)
         if 2 < n_classes <= _FEW_CLASSES:
@@ -136,6 +160,35 @@ class RobustHead(BaseEstimator):
             columns = np.hstack([columns, _OWN_SLOPE_SCALE * centred])
             owner = np.concatenate([owner, np.arange(n_classes)])
         return HeadInput(logits, columns, owner)
+
+
+def _costly_boundary(
+    X: Data, y: Keys, folds: list[Fold], found: OutOfFold
+) -> Array | None:
+    """Return the logits at which the folds' models tie, if they hold any costs."""
+    boundaries = [
+        find_boundary(
+            model,
+            take_rows(X, test),
+            found.answers["proba"][np.searchsorted(found.rows, test)],
+            y.distinct,
+        )
+        for (_, test), model in zip(folds, found.models, strict=True)
+        if len(model.classes_) > 1 and has_costs(model)
+    ]
+    return np.mean(boundaries, axis=0) if boundaries else None
+
+
+def _keep_costs(tie: HeadInput, robust: Array, plain: Array) -> Array | None:
+    """Return the cut that keeps the models' own boundary, given two heads' `coef`.
+
+    Where the ball favours a class as the costs do, the stronger of the two counts.
+    Their sum would balance the classes twice. Where it opposes them, both count.
+    """
+    if robust[0] == 0:  # the head does not listen to the models
+        return None
+    cuts = np.vstack([tie.combine(0 * plain), tie.combine(plain), tie.combine(robust)])
+    return np.median(cuts - cuts.mean(axis=1, keepdims=True), axis=0)
 
 
 def _auto_radius(shares: Array, plain_loss: float) -> float:

@@ -571,3 +571,51 @@ def test_bad_input_is_named_and_changes_nothing(options, data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         model.fit(**{"X": X, "y": y, "sample_group": GROUP} | data)
     assert pickle.dumps(model) == before
+
+
+def rare_events(n_classes, n=3000, seed=0):
+    rng = np.random.default_rng(seed)
+    site, X = rng.integers(4, size=n), rng.normal(size=(n, n_classes - 1))
+    logits = np.c_[np.zeros(n), 1.5 * X - 3.5 + 0.3 * site[:, None]]
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    return np.c_[X, site + rng.normal(size=n)], y, np.c_[site, y]
+
+
+COSTLY = [
+    (LogisticRegression(class_weight="balanced"), 2),
+    (LogisticRegression(class_weight="balanced"), 3),
+    (make_pipeline(StandardScaler(), LogisticRegression(class_weight={1: 4})), 2),
+    (FixedThresholdClassifier(LogisticRegression(), threshold=0.1), 2),
+    (FixedThresholdClassifier(LogisticRegression(), threshold=0.9, pos_label=0), 2),
+]
+
+
+@pytest.mark.parametrize("shift", ["classes", "groups"])
+@pytest.mark.parametrize(("inner", "n_classes"), COSTLY)
+def test_inner_costs_keep_their_decisions(inner, n_classes, shift):
+    X, y, group = rare_events(n_classes)
+    own = clone(inner).fit(X, y).predict(X)
+    model = fit(inner, X, y, group, shift=shift)
+    proba, predicted = model.predict_proba(X), model.predict(X)
+    assert np.mean(predicted == own) > 0.97 > np.mean(proba.argmax(axis=1) == own)
+    assert_allclose(np.bincount(predicted), np.bincount(own), rtol=0.06)
+    assert proba[:, 1].mean() < 1.5 * np.mean(y == 1)
+
+
+def test_a_ball_and_costs_do_not_favour_a_class_twice():
+    X, y, group = rare_events(2)
+    plain, mild, balanced, against = (
+        fit(LogisticRegression(class_weight=weight), X, y, group, radius=1).predict(X)
+        for weight in (None, {1: 2}, "balanced", {0: 3})
+    )
+    assert np.mean(mild == plain) > 0.99
+    assert np.mean(balanced == plain) > 0.95
+    assert against.mean() < 0.6 * plain.mean()
+
+
+def test_the_score_is_zero_where_inner_costs_change_the_decision():
+    X, y, _ = rare_events(2)
+    model = fit(COSTLY[3][0], X, y, None, shift="classes")
+    line = np.c_[np.linspace(-3, 3, 601), np.zeros(601)]
+    (change,) = np.flatnonzero(np.diff(model.predict(line)))
+    assert robustness_score(model, line).argmin() in (change, change + 1)
