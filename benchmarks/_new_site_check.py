@@ -33,12 +33,28 @@ def in_units(factor):
     return spoil
 
 
+def partly_empty(X):
+    """Blank every tenth cell of each column that is full."""
+    is_blank = np.arange(len(X)) % 10 == 0
+    return {name: X[name].mask(is_blank) for name in X.columns[X.notna().all()]}
+
+
+def coded(X):
+    """Put 999 in 2% of the cells, and at least two, of each column under 200."""
+    numbers = X.select_dtypes("number").astype(float)
+    is_coded = np.arange(len(X)) < max(len(X) // 50, 2)
+    small = numbers.loc[:, numbers.abs().max() < 200]
+    return {name: column.mask(is_coded, 999) for name, column in small.items()}
+
+
 FAULTS = {
     "Stuck": stuck,
     "Empty": empty,
     "Times 10": in_units(10),
     "Over 1,000": in_units(0.001),
     "Times 2.2": in_units(2.2),
+    "A tenth empty": partly_empty,
+    "999 in 2%": coded,
 }
 
 

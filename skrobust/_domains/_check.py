@@ -57,6 +57,8 @@ _MAX_CLASSES = 10
 _LOST = 0.9
 # The share of such cells that any site may have, though the old ones had none.
 _STRAY = 0.02
+# Cells are wild from _WILD times as far out as any old one, as a code such as 999 is.
+_WILD = 8.0
 # Distances stop here, so that one gross fault does not flatten the rest of a plot.
 _FARTHEST = 10.0
 # With under _FEW_ROWS new rows, the result says that it can see little.
@@ -85,6 +87,7 @@ _TESTS = {
     "mean": _Test(0.25, 0.05, True, "the mean is {new:.4g}"),
     "spread": _Test(0.2, 0.05, True, "the standard deviation is {new:.4g}"),
     "share": _Test(0.12, 0.01, True, "{level} fills {new:.0%}"),
+    "wild": _Test(0.1, 0.0, False, "wild cells lie {new:.4g} mean deviations out"),
 }
 _SHARES = {"gaps", "unreadable", "stuck", "unseen", "repeats", "share"}
 _LOSSES = {"gaps", "unreadable", "unseen"}
@@ -137,6 +140,16 @@ class FeedCheck(Versioned):
         The number of old domains, or 0 if `fit` was given none.
     notes : list of str
         What could not be checked, and why.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skrobust import DomainAdapter
+    >>> X, site = np.random.default_rng(0).normal(size=(600, 2)), np.arange(600) % 6
+    >>> adapter = DomainAdapter(GaussianNB()).fit(X, X[:, 0] > 0, sample_domain=site)
+    >>> adapter.check(X[:100] * [1, 0]).unusual
+    ['x1']
     """
 
     unusual: list[str]
@@ -403,6 +416,8 @@ def _judge(
 def _distance(new: Measure, known: _Known, level: float) -> float:
     """Return how far a summary is, as a multiple of what has a chance of `level`."""
     share, most, count = new.shown[0], known["shown"][1], round(new.summary.n_rows[0])
+    if new.name == "wild":
+        return max(float(np.log(share / most) / np.log(_WILD)), 0.0)
     far, chance = 0.0, 1.0
     if new.name != "stuck":
         far = distance(known["reference"], new.summary, level)

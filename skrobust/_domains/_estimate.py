@@ -79,6 +79,18 @@ class PerformanceEstimate(Versioned):
         The weight of the labels that the model had been adapted to.
     note : str
         What else limits the estimate, if anything.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_classification
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skrobust import DomainAdapter
+    >>> X, y = make_classification(1000, 4, random_state=0)
+    >>> adapter = DomainAdapter(LogisticRegression())
+    >>> adapter = adapter.fit(X[:800], y[:800], sample_domain=[*"abcdefgh"] * 100)
+    >>> estimate = adapter.estimate(X[800:])
+    >>> estimate.low < adapter.score(X[800:], y[800:]) < estimate.high
+    True
     """
 
     metric: str

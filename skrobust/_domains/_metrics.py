@@ -304,6 +304,31 @@ class _Precision(_Share, _OfOneClass):
         return self._share(y, weight)
 
 
+class _OfNonEvents(_Share, _OfOneClass):
+    """A share for which all other classes are one."""
+
+    def _terms(self, y: Array, proba: Any, predicted: Array) -> tuple[Array, Array]:
+        is_right = (y != self.positive) & (predicted != self.positive)
+        return is_right, self._trials(y, predicted)
+
+
+class _Specificity(_OfNonEvents):
+    name, title, needs = "specificity", "Specificity", "non-events"
+
+    def _trials(self, y: Array, predicted: Array) -> Array:
+        return y != self.positive
+
+
+class _Npv(_OfNonEvents):
+    name, title, needs = "npv", "Negative predictive value", "predicted non-events"
+
+    def _trials(self, y: Array, predicted: Array) -> Array:
+        return predicted != self.positive
+
+    def baseline(self, y: Array, shares: Array, weight: Array | None = None) -> Array:
+        return 1 - self._share(y, weight)  # as for precision
+
+
 class _RocAuc(_OfOneClass):
     name, title = "roc_auc", "ROC AUC"
 
@@ -691,6 +716,8 @@ METRICS: dict[str, Callable[[int, int | None], Metric]] = {
     "precision": _per_class(_Precision, _MacroPrecision),
     "recall": _per_class(_Recall),
 }
+# Those that a report leaves out unless it is asked for them.
+_MORE_METRICS = {"specificity": _per_class(_Specificity), "npv": _per_class(_Npv)}
 
 
 def read_metric(metric: MetricLike, classes: Array, pos_label: Any = None) -> Metric:
@@ -698,12 +725,13 @@ def read_metric(metric: MetricLike, classes: Array, pos_label: Any = None) -> Me
     positive = read_positive(classes, pos_label)
     if callable(metric):
         return _Function(metric, classes, positive)
-    if not isinstance(metric, str) or metric not in METRICS:
+    named = METRICS | _MORE_METRICS
+    if not isinstance(metric, str) or metric not in named:
         raise ValueError(
-            f"metric must be one of {', '.join(map(repr, METRICS))}, or a function "
+            f"metric must be one of {', '.join(map(repr, named))}, or a function "
             f"(y_true, y_proba), got {metric!r}."
         )
-    return METRICS[metric](len(classes), positive)
+    return named[metric](len(classes), positive)
 
 
 def read_positive(classes: Array, pos_label: Any) -> int | None:

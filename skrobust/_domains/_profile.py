@@ -163,6 +163,7 @@ def measure(
         # With two values the spread follows from the mean, whose noise is better known.
         is_flag = is_old and np.count_nonzero(cells.counts()) == 2
         yield from (mean, size) if is_flag else (mean, spread, size)
+        yield _reach(values[known], recipe, sample.size, is_old)
     if recipe["levels"]:
         places = {level: place for place, level in enumerate(recipe["levels"])}
         place = np.array([*(places.get(name, -1) for name in _names(cells)), -1])
@@ -182,7 +183,7 @@ def explained_by_time(cells: Cells, recipe: Recipe) -> set[str]:
     values = values[~np.isnan(values)]
     if values.max(initial=0) > recipe["horizon"]:
         return set()
-    moved = {"mean", "spread", "size", "unseen"}
+    moved = {"mean", "spread", "size", "unseen", "wild"}
     if (values >= recipe["latest"]).all():  # the rows of one day have one date
         return moved | {"stuck", "repeats"}
     return moved if values.mean() > recipe["centre"] else set()
@@ -320,6 +321,19 @@ def _repeats(cells: Cells, present: Array, sample: Sample) -> Iterator[Measure]:
     rest = (others + 0.5) / (np.maximum(count, 1) - 0.5)
     stuck = Summary(np.log(rest), np.maximum(1 / rest - 1, 0), count * (count > 1))
     yield Measure("stuck", stuck, share)
+
+
+def _reach(values: Array, recipe: Recipe, size: int, is_old: bool) -> Measure:
+    """Return how many mean deviations out the values go, alike for every domain.
+
+    The old rows' farthest is rounded up to a power of 2, so that it shows no row. Of
+    new rows the second farthest counts, since a long tail gives one by chance.
+    """
+    far = np.r_[1, 1, np.abs(values - recipe["centre"]) / recipe["scale"]]
+    far.partition(-2)
+    reach = np.full(size, 2 ** np.ceil(np.log2(far[-1])) if is_old else far[-2])
+    counts = np.full(size, len(values))
+    return Measure("wild", Summary(np.log(reach), np.ones(size), counts), reach)
 
 
 def _moments(

@@ -24,6 +24,7 @@ from skrobust._input._labels import check_same_length, match_labels, read_labels
 from skrobust._input._numbers import check_summable_weights, read_thresholds
 from skrobust._input._parameters import check_real
 from skrobust._input._probabilities import read_probabilities
+from skrobust._input._rows import warn_of_reordered
 from skrobust._input._values import as_array
 from skrobust._statistics._counts import MIN_DOMAINS
 from skrobust._typing import Array, Data
@@ -127,6 +128,14 @@ class DomainValidation(Versioned):
         domains = read_domains(sample_domain, sample_period, n_samples)
         assert domains is not None
         warn_of_years(domains)
+        warn_of_reordered(
+            y_true=y_true,
+            y_proba=y_proba,
+            y_pred=y_pred,
+            sample_domain=sample_domain,
+            sample_period=sample_period,
+            sample_weight=sample_weight,
+        )
         time = domains.time if domains.has_periods else None
         held_out, _ = collect(
             classes, np.arange(n_samples), given.y, answers, weight, domains.keys, time
@@ -173,10 +182,9 @@ class DomainValidation(Versioned):
         ----------
         metrics : metric, list or dict of metrics, default=None
             Names or functions, as in `forecast`. A dict's keys name them. None gives
-            every named metric that the record has the predictions for.
+            those of the first ten named metrics that the record has predictions for.
         pos_label : label, default=None
-            The class whose rows are the events. By default the greater of two. With
-            more classes and no `pos_label`, a metric is a mean over the classes.
+            The class whose rows are the events, as in `forecast`.
 
         Returns
         -------
@@ -207,15 +215,14 @@ class DomainValidation(Versioned):
         ----------
         metrics : metric, list or dict of metrics, default=None
             Names or functions, as in `forecast`. A dict's keys name them. None gives
-            every named metric that the record has the predictions for.
+            those of the first ten named metrics that the record has predictions for.
         confidence : float in (0, 1), default=0.9
             The probability that a new domain's value lies in an interval.
         n_rows : int, default=None
             If given, forecast what a random sample of so many rows of the new domain
             would measure. By default, forecast the domain's true value.
         pos_label : label, default=None
-            The class whose rows are the events. By default the greater of two. With
-            more classes and no `pos_label`, a metric is a mean over the classes.
+            The class whose rows are the events, as in `forecast`.
 
         Returns
         -------
@@ -229,7 +236,7 @@ class DomainValidation(Versioned):
             name: self._forecast(metric, confidence, n_rows, pos_label)
             for name, metric in self._read_metrics(metrics, pos_label).items()
         }
-        return Report(forecasts, self._held_out, read_positive(self.classes, pos_label))
+        return Report(forecasts, self._held_out, self._positive(pos_label))
 
     def forecast(
         self,
@@ -249,11 +256,11 @@ class DomainValidation(Versioned):
         metric : str or callable, default="log_loss"
             "roc_auc", "average_precision", "calibration_slope", "observed_expected",
             "brier", "log_loss", "accuracy", "balanced_accuracy", "precision", "recall",
-            or a function ``(y_true, y_proba)``. A function gets labels, and with two
-            classes one column of probabilities. It also gets `sample_weight`, `labels`
-            and `pos_label` if it takes them, and the decisions if it requires `y_pred`.
-            It must take the first if rows have weights. It is a loss, unless right
-            predictions score more than wrong ones.
+            "specificity", "npv", or a function ``(y_true, y_proba)``. A function gets
+            labels, and with two classes the events' probabilities. It also gets
+            `sample_weight`, `labels` and `pos_label` if it takes them, and the
+            decisions if it requires `y_pred`. It must take the first if rows have
+            weights. It is a loss, unless right predictions score more than wrong ones.
         confidence : float in (0, 1), default=0.9
             The probability that a new domain's value lies in the interval, and also
             that it is no worse than the bound.
@@ -261,8 +268,9 @@ class DomainValidation(Versioned):
             If given, forecast what a random sample of so many rows of the new domain
             would measure. By default, forecast the domain's true value.
         pos_label : label, default=None
-            The class whose rows are the events. By default the greater of two. With
-            more classes and no `pos_label`, a metric is a mean over the classes.
+            The class whose rows are the events. By default that of the estimator's
+            `FixedThresholdClassifier`, or else the greater of two. With more classes
+            and no `pos_label`, a metric is a mean over the classes.
 
         Returns
         -------
@@ -327,8 +335,7 @@ class DomainValidation(Versioned):
         confidence : float in (0, 1), default=0.9
             The level of each domain's interval, and of the forecast.
         pos_label : label, default=None
-            The class whose rows are the events. By default the greater of two. With
-            more classes and no `pos_label`, a metric is a mean over the classes.
+            The class whose rows are the events, as in `forecast`.
         ax : matplotlib Axes, default=None
             Where to draw. By default, in a new figure.
 
@@ -353,8 +360,8 @@ class DomainValidation(Versioned):
         confidence : float in (0, 1), default=0.9
             The probability, in each bin, that a new domain's true share is in the band.
         pos_label : label, default=None
-            The class whose rows are the events. By default the greater of two, and
-            with more classes each row's likeliest.
+            The class whose rows are the events, as in `forecast`. With over two
+            classes, it is by default each row's likeliest.
         ax : matplotlib Axes, default=None
             Where to draw. By default, in a new figure.
 
@@ -368,7 +375,7 @@ class DomainValidation(Versioned):
         from utopia to empirical data", Journal of Clinical Epidemiology 74, 2016.
         """
         self._require_proba("plot_calibration")
-        positive = read_positive(self.classes, pos_label)
+        positive = self._positive(pos_label)
         return plot_calibration(self._held_out, positive, _read_level(confidence), ax)
 
     def plot_net_benefit(
@@ -390,7 +397,7 @@ class DomainValidation(Versioned):
             The probabilities from which to treat. By default, 40 of them up to where
             nine events in ten would be missed.
         pos_label : label, default=None
-            The class to treat. By default the greater of two. More classes need it.
+            The class to treat, as in `forecast`. Over two classes need it.
         ax : matplotlib Axes, default=None
             Where to draw. By default, in a new figure.
 
@@ -399,7 +406,7 @@ class DomainValidation(Versioned):
         matplotlib Axes
         """
         self._require_proba("plot_net_benefit")
-        if (positive := read_positive(self.classes, pos_label)) is None:
+        if (positive := self._positive(pos_label)) is None:
             raise ValueError(
                 f"Pass the class to treat, of {self.classes}, as pos_label."
             )
@@ -424,14 +431,11 @@ class DomainValidation(Versioned):
     ) -> ShiftForecast:
         if n_rows is not None:
             n_rows = int(check_scalar(n_rows, "n_rows", Integral, min_val=1))
-        positive, level = (
-            read_positive(self.classes, pos_label),
-            _read_level(confidence),
-        )
+        positive, level = self._positive(pos_label), _read_level(confidence)
         return make_forecast(self._held_out, metric, positive, level, n_rows, radius)
 
     def _read_metric(self, metric: MetricLike, pos_label: Any) -> Metric:
-        chosen = read_metric(metric, self.classes, pos_label)
+        chosen = read_metric(metric, self.classes, self._event(pos_label))
         if chosen.needs_proba:
             self._require_proba(f"The metric {chosen.name}")
         return chosen
@@ -441,7 +445,10 @@ class DomainValidation(Versioned):
     ) -> dict[str, Metric]:
         """Return the metrics by name. A name that recurs gets a number."""
         if metrics is None:
-            every = (read_metric(name, self.classes, pos_label) for name in METRICS)
+            every = (
+                read_metric(name, self.classes, self._event(pos_label))
+                for name in METRICS
+            )
             has_proba = self._held_out.proba is not None
             return {m.name: m for m in every if has_proba or not m.needs_proba}
         if isinstance(metrics, Mapping):
@@ -451,7 +458,7 @@ class DomainValidation(Versioned):
         else:
             named = [("", metrics)]
         if not named:
-            raise ValueError("metrics is empty. Pass None for all the named metrics.")
+            raise ValueError("metrics is empty. Pass None for the usual ones.")
         chosen: dict[str, Metric] = {}
         for given, metric in named:
             one = self._read_metric(metric, pos_label)
@@ -461,6 +468,12 @@ class DomainValidation(Versioned):
                     name = f"{stem}_{number}"
             chosen[name] = one
         return chosen
+
+    def _event(self, pos_label: Any) -> Any:
+        return self._origin.get("pos_label") if pos_label is None else pos_label
+
+    def _positive(self, pos_label: Any) -> int | None:
+        return read_positive(self.classes, self._event(pos_label))
 
     def _require_proba(self, user: str) -> None:
         if self._held_out.proba is None:

@@ -21,7 +21,7 @@ from skrobust._holdout._held_out import (
     hold_out,
     read_training_set,
 )
-from skrobust._holdout._inner import is_frozen
+from skrobust._holdout._inner import event_label, is_frozen
 from skrobust._holdout._progress import Runner
 from skrobust._input._parameters import check_real
 from skrobust._input._rows import take_rows
@@ -117,7 +117,12 @@ def validate_domains(
         score=fold_scores_by_kind,
     )
     weight = None if data.weight is None else data.weight.copy()
-    origin = {"digests": _digests(data), "weight": weight, "scores": scores}
+    origin: dict[str, Any] = {
+        "digests": _digests(data),
+        "weight": weight,
+        "scores": scores,
+    }
+    origin["pos_label"] = event_label(estimator)
     return DomainValidation(held_out, origin)
 
 
@@ -159,7 +164,8 @@ def forecast_shift(
     confidence : float in (0, 1), default=0.9
         The probability that a new domain does no worse than the bound.
     pos_label : label, default=None
-        The class whose rows are the events. By default the greater of two.
+        The class whose rows are the events. By default a threshold's own `pos_label`,
+        or else the greater of two.
     cv, n_jobs, verbose, params
         As in `validate_domains`.
 
@@ -183,6 +189,7 @@ def forecast_shift(
     check_real(confidence, "confidence", 0, 1, "neither")
     own = sample_domain, sample_period, sample_weight
     data = _read_arguments("forecast_shift", estimator, X, y, params, *own)
+    pos_label = event_label(estimator, pos_label)
     read_metric(metric, data.classes, pos_label)  # a slip should not cost the fits
     runner = Runner("forecast_shift", n_jobs, verbose)
     held_out, _ = hold_out(data, cv, runner, min_domains=MIN_DOMAINS)

@@ -28,7 +28,7 @@ from skrobust._input._groups import Domains, read_domains, warn_of_years
 from skrobust._input._keys import Keys
 from skrobust._input._labels import find_labels, match_labels, read_labels
 from skrobust._input._numbers import check_summable_weights
-from skrobust._input._rows import Fold, take_rows
+from skrobust._input._rows import Fold, take_rows, warn_of_reordered
 from skrobust._typing import Array, Data, Estimator
 from skrobust._warnings import warn
 
@@ -132,6 +132,7 @@ def read_training_set(
     refuse_dask(X=X)
     check_classifier(owner, estimator)
     labels = read_labels(y, warn_of_column=True)
+    warn_of_reordered(X=X, y=y, **{**params, **own})
     (X,) = indexable(X)
     check_consistent_length(X, labels.codes)
     n_samples, estimator, params = len(labels.codes), own_clone(estimator), dict(params)

@@ -69,6 +69,19 @@ def is_frozen(estimator: Estimator) -> bool:
     return _survives_clone(classifier) and not any(map(_learns_from_y, steps))
 
 
+def event_label(estimator: Estimator, pos_label: Any = None) -> Any:
+    """Return `pos_label` or, if it is None, that of a threshold in the estimator."""
+    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
+    for part in parts if pos_label is None else ():
+        if isinstance(part, FrozenEstimator):  # it hides its model's parameters
+            pos_label = event_label(part.estimator)
+        elif isinstance(part, FixedThresholdClassifier):
+            pos_label = part.pos_label
+        if pos_label is not None:
+            break
+    return pos_label
+
+
 def holds_part_with(model: Estimator, method: str) -> bool:
     """Tell whether a parameter, at any depth, has a method. Any may, if none show."""
     if not hasattr(model, "get_params"):

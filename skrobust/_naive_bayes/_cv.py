@@ -10,7 +10,7 @@ from skrobust._base import all_or_nothing
 from skrobust._input._feature_names import column_names, record_columns
 from skrobust._input._numbers import check_total_weight
 from skrobust._naive_bayes._base import BaseNaiveBayes
-from skrobust._naive_bayes._doubts import report, warn_of_labels
+from skrobust._naive_bayes._doubts import report, warn_of_labels, warn_of_shares
 from skrobust._naive_bayes._parameters import (
     check_alphas,
     check_bin_counts,
@@ -187,6 +187,7 @@ class RobustNaiveBayesCV(BaseNaiveBayes):
             self.n_bins_ = np.where(is_binned, self.n_categories_, 0)
             report(tuned.doubts, names)
             warn_of_labels(self.classes_, self.class_count_)
+            warn_of_shares(survey.weight, survey.n_rows, self.alpha_)
         return self
 
     @property

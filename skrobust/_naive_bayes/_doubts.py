@@ -44,6 +44,7 @@ _FEW_FRACTIONS = 5  # as categories, they are much the same as the default bins
 _MIN_INTEGERS = 5  # beside fewer, a word is one more level of a scale
 _MAX_STRAY_WORDS = 2  # among integers. With more, they are codes, as on playing cards
 _MIN_UNSEEN_CELLS = 3  # in fewer cells, "most" says little
+_MAX_PSEUDO_ROWS = 20  # more smoothing than this many rows a cell is nobody's choice
 
 # A list replaces "auto", so one that names a single column unbins all the others.
 LIST_TO_BIN = "list it in continuous_features along with every other column to bin"
@@ -90,6 +91,16 @@ def warn_of_labels(classes: Array, class_count: Array) -> None:
                 f"y holds {_show(label)} in one row, which is a class of its own. If "
                 "that row adds up the others, drop it."
             )
+
+
+def warn_of_shares(total: float, n_rows: int, alpha: float) -> None:
+    """Warn of weights that were scaled to sum to 1, and so count as one row in all."""
+    if np.isclose(total, 1) and n_rows > 1 and alpha * n_rows > _MAX_PSEUDO_ROWS:
+        warn(
+            f"sample_weight sums to 1, but weights count rows, so alpha={alpha:g} "
+            f"smooths as if it were {alpha * n_rows:,.0f}. If they are shares, "
+            "multiply them by the number of rows."
+        )
 
 
 def doubt_training(

@@ -21,7 +21,12 @@ from skrobust._input._values import all_types, as_keys
 from skrobust._naive_bayes._base import BaseNaiveBayes
 from skrobust._naive_bayes._bins import Bins, bin_edges
 from skrobust._naive_bayes._counts import Counts, Tally, no_counts
-from skrobust._naive_bayes._doubts import doubt_training, report, warn_of_labels
+from skrobust._naive_bayes._doubts import (
+    doubt_training,
+    report,
+    warn_of_labels,
+    warn_of_shares,
+)
 from skrobust._naive_bayes._leave_one_out import ClassWeights
 from skrobust._naive_bayes._parameters import (
     MAX_ALPHA,
@@ -257,6 +262,7 @@ class RobustNaiveBayes(BaseNaiveBayes):
         )
         if first:
             warn_of_labels(self.classes_, self.class_count_)
+            warn_of_shares(survey.weight, survey.n_rows, alpha)
 
     def _resume(
         self, options: Sequence[ColumnOptions], types: Array

@@ -30,6 +30,7 @@ from skrobust._holdout._held_out import HeldOut, TrainingSet, hold_out
 from skrobust._holdout._inner import (
     check_finite_proba,
     check_probabilistic,
+    event_label,
     is_frozen,
     predict_index,
     predict_proba,
@@ -37,7 +38,7 @@ from skrobust._holdout._inner import (
 from skrobust._input._labels import check_same_length, match_labels, read_labels
 from skrobust._input._numbers import check_summable_weights
 from skrobust._input._parameters import check_real
-from skrobust._input._rows import take_rows
+from skrobust._input._rows import take_rows, warn_of_reordered
 from skrobust._statistics._recalibration import Belief
 from skrobust._typing import Array, Data, Estimator
 from skrobust._warnings import warn
@@ -278,8 +279,9 @@ class DomainAdapter(DomainWrapper):
         confidence : float, default=0.9
             The probability that the interval holds the score.
         pos_label : label, default=None
-            The class whose rows are the events. By default the greater of two. With
-            more classes, a metric of one class is by default a mean over them.
+            The class whose rows are the events. By default a threshold's own
+            `pos_label`, or else the greater of two. With more classes, a metric of one
+            class is by default a mean over them.
 
         Returns
         -------
@@ -294,6 +296,7 @@ class DomainAdapter(DomainWrapper):
         """
         self._check_query(X)
         confidence = check_real(confidence, "confidence", 0, 1, "neither")
+        pos_label = event_label(self.estimator_, pos_label)
         measure = read_metric(metric, self.classes_, pos_label)
         profile, site = _kept(self._profile, "estimate"), self._get_site("estimate")
         if site.regression is None:
@@ -370,6 +373,7 @@ class DomainAdapter(DomainWrapper):
             raise ValueError(_needs_domains("Without labels, adapt"))
         rows = site.read(self.estimator_, X, self.classes_)
         weight = check_summable_weights(sample_weight, len(rows.proba))
+        warn_of_reordered(X=X, y=y, sample_weight=sample_weight)
         site = site.see(rows, weight)
         if labels is not None:
             check_same_length(X=len(weight), y=len(labels.codes))

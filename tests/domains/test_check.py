@@ -421,3 +421,18 @@ class TestThroughTheAdapter:
         model.set_params(cv=2).fit(texts, self.y, SITE)
         assert model.check(texts[:200]).unusual == []
         assert model.check(["sesenta años"] * 200).unusual == [SCORES]
+
+
+@pytest.mark.parametrize("code", [999, -999])
+def test_a_code_in_a_few_cells_is_named(profile, code):
+    age = NEW["age"].mask(np.arange(len(NEW)) < 3, code)
+    result = check_feed(profile, NEW.assign(age=age), None)
+    assert result.unusual == ["age"]
+    assert result.reasons["age"].startswith("wild cells")
+
+
+def test_a_long_tail_is_not_wild():
+    rng, site = np.random.default_rng(0), np.arange(5).repeat(100)
+    profile = learn_profile(rng.lognormal(0, 2, (500, 40)), held_out(site))
+    reasons = check_feed(profile, rng.lognormal(0, 2, (1000, 40)), None).reasons
+    assert not [reason for reason in reasons.values() if "wild" in reason]

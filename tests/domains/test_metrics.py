@@ -132,3 +132,14 @@ def test_firths_slope_maximises_the_penalised_likelihood():
 
     found, _ = firth_slope(event, x, np.ones(40))
     assert_allclose(found, minimize(loss, [0, 0]).x[1], 0.02)
+
+
+@pytest.mark.parametrize(("n_classes", "positive"), [(2, 1), (2, 0), (4, None), (4, 2)])
+def test_specificity_and_npv_follow_the_confusion_matrix(n_classes, positive):
+    y, proba, predicted, weight = make_rows(n_classes)
+    tables = metrics.multilabel_confusion_matrix(y, predicted, sample_weight=weight)
+    tn, fp, fn, _ = tables.reshape(-1, 4).T
+    for name, shares in ("specificity", tn / (tn + fp)), ("npv", tn / (tn + fn)):
+        metric = read_metric(name, np.arange(n_classes), positive)
+        expected = shares.mean() if positive is None else shares[positive]
+        assert_allclose(metric.value(y, proba, predicted, weight), expected)

@@ -10,11 +10,17 @@ from scipy.special import expit, softmax
 from scipy.stats import binomtest
 from sites import make_sites
 from sklearn import metrics
+from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
 
+from skrobust import DomainAdapter
 from skrobust._domains._metrics import METRICS, read_metric
-from skrobust.inspection import DomainValidation, validate_domains
+from skrobust.inspection import DomainValidation, forecast_shift, validate_domains
 from skrobust.metrics import net_benefit
 
 record = DomainValidation.from_predictions
@@ -350,3 +356,30 @@ def test_records_reports_and_forecasts_pickle():
         VALIDATION.forecast(lambda y, p: p.mean()),
     ):
         assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
+
+
+def test_specificity_and_npv_are_the_other_class_s_recall_and_precision():
+    own = VALIDATION.report(["specificity", "npv"])
+    other = VALIDATION.report(["recall", "precision"], pos_label=0)
+    for column in "mean", "low", "high", "baseline":
+        assert_allclose(own[column], other[column])
+
+
+@pytest.mark.parametrize(
+    "wrap", [clone, make_pipeline, lambda model: make_pipeline(FrozenEstimator(model))]
+)
+def test_a_threshold_s_pos_label_names_the_event(wrap):
+    X, y, site = make_sites(5, 80)
+    y = np.where(y, "died", "survived")
+    model = FixedThresholdClassifier(GaussianNB(), threshold=0.3, pos_label="died")
+    model = wrap(model.fit(X, y))
+    validation = validate_domains(model, X, y, sample_domain=site)
+    recall = partial(metrics.recall_score, y, validation.y_pred)
+    assert "events of class died" in repr(validation)
+    forecast = forecast_shift(model, X, y, sample_domain=site, metric="recall")
+    for found in forecast.mean, validation.report()["mean"][-1]:
+        assert found == pytest.approx(recall(pos_label="died"))
+    other = validation.forecast("recall", pos_label="survived")
+    assert other.mean == pytest.approx(recall(pos_label="survived"))
+    estimate = DomainAdapter(model).fit(X, y, validation=validation).estimate
+    assert estimate(X, "recall").value == estimate(X, "recall", pos_label="died").value

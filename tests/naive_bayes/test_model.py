@@ -192,3 +192,11 @@ def test_refit_forgets_the_earlier_table(make_table, assert_same_model):
     model = RobustNaiveBayes().fit(*make_table()).fit(A, Y)
     assert_same_model(model, RobustNaiveBayes().fit(A, Y))
     assert not hasattr(model, "feature_names_in_")
+
+
+def test_weights_that_sum_to_one_are_named_unless_alpha_allows_for_them():
+    X, y, shares = np.arange(100)[:, None] % 2, np.arange(100) % 2, np.full(100, 0.01)
+    with pytest.warns(UserWarning, match="sums to 1.*as if it were 100"):
+        RobustNaiveBayes().fit(X, y, shares)
+    scaled = RobustNaiveBayes(alpha=0.01).fit(X, y, shares).predict_proba(X)
+    assert_allclose(scaled, RobustNaiveBayes().fit(X, y).predict_proba(X))
