@@ -19,12 +19,16 @@ from skrobust._domains._metrics import (
 from skrobust._domains._plots import plot_calibration, plot_net_benefit
 from skrobust._domains._report import Report
 from skrobust._holdout._held_out import HeldOut, check_tested_domains, collect
-from skrobust._input._groups import as_column, read_domains, warn_of_years
+from skrobust._input._groups import (
+    as_column,
+    read_domains,
+    warn_of_reordered,
+    warn_of_years,
+)
 from skrobust._input._labels import check_same_length, match_labels, read_labels
 from skrobust._input._numbers import check_summable_weights, read_thresholds
 from skrobust._input._parameters import check_real
 from skrobust._input._probabilities import read_probabilities
-from skrobust._input._rows import warn_of_reordered
 from skrobust._input._values import as_array
 from skrobust._statistics._counts import MIN_DOMAINS
 from skrobust._typing import Array, Data
@@ -129,12 +133,7 @@ class DomainValidation(Versioned):
         assert domains is not None
         warn_of_years(domains)
         warn_of_reordered(
-            y_true=y_true,
-            y_proba=y_proba,
-            y_pred=y_pred,
-            sample_domain=sample_domain,
-            sample_period=sample_period,
-            sample_weight=sample_weight,
+            y_true, sample_domain=sample_domain, sample_period=sample_period
         )
         time = domains.time if domains.has_periods else None
         held_out, _ = collect(

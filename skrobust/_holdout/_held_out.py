@@ -24,11 +24,16 @@ from skrobust._holdout._inner import (
 )
 from skrobust._holdout._progress import Runner
 from skrobust._input._dask import refuse_dask
-from skrobust._input._groups import Domains, read_domains, warn_of_years
+from skrobust._input._groups import (
+    Domains,
+    read_domains,
+    warn_of_reordered,
+    warn_of_years,
+)
 from skrobust._input._keys import Keys
 from skrobust._input._labels import find_labels, match_labels, read_labels
 from skrobust._input._numbers import check_summable_weights
-from skrobust._input._rows import Fold, take_rows, warn_of_reordered
+from skrobust._input._rows import Fold, take_rows
 from skrobust._typing import Array, Data, Estimator
 from skrobust._warnings import warn
 
@@ -132,7 +137,6 @@ def read_training_set(
     refuse_dask(X=X)
     check_classifier(owner, estimator)
     labels = read_labels(y, warn_of_column=True)
-    warn_of_reordered(X=X, y=y, **{**params, **own})
     (X,) = indexable(X)
     check_consistent_length(X, labels.codes)
     n_samples, estimator, params = len(labels.codes), own_clone(estimator), dict(params)
@@ -145,9 +149,9 @@ def read_training_set(
         if any(not np.array_equal(other, given[0]) for other in given):
             raise ValueError("sample_weight is given twice, with different values.")
         own["sample_weight"] = weight = given[0] if given else None
-    domains = read_domains(
-        own.get("sample_domain"), own.get("sample_period"), n_samples
-    )
+    where = {name: own.get(name) for name in ("sample_domain", "sample_period")}
+    domains = read_domains(**where, n_samples=n_samples)
+    warn_of_reordered(X if hasattr(X, "iloc") else y, **where)
 
     if not is_frozen(estimator):
         params = route_to_fit(owner, estimator, params, **own)

@@ -13,7 +13,6 @@ from skrobust._input._groups import read_groups
 from skrobust._input._keys import Keys
 from skrobust._input._labels import check_same_length, is_correct, read_labels
 from skrobust._input._numbers import check_total_weight, check_weights
-from skrobust._input._rows import warn_of_reordered
 from skrobust._typing import Array, Data, Estimator
 
 
@@ -70,7 +69,6 @@ def accuracy(estimator: Estimator, X: Data, y: Data, sample_weight: Data) -> flo
         right, total = batches.reduce(_weigh_batch, operator.add)
     else:
         as_blocks(inputs)  # refuses Dask columns
-        warn_of_reordered(**inputs._asdict())
         right, total = _weigh(y, estimator.predict(X), sample_weight)
     check_total_weight(total)
     return float(right / total)

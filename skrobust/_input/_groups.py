@@ -136,6 +136,26 @@ def warn_of_years(domains: Domains) -> None:
         )
 
 
+def warn_of_reordered(rows: Data, **groups: Data) -> None:
+    """Warn of groups whose pandas index has the labels of the rows' in another order.
+
+    Shuffled labels would show as a model without skill. Shuffled sites would not show:
+    they look alike, and every bound comes out too narrow.
+    """
+    own = rows.index if hasattr(rows, "iloc") else None
+    for name, given in groups.items():
+        if own is None or not hasattr(given, "iloc"):
+            continue
+        other = given.index
+        if len({(len(i), i.nlevels, str(i.dtype)) for i in (own, other)}) > 1:
+            continue
+        if not own.equals(other) and own.is_unique and own.isin(other).all():
+            warn(
+                f"{name} has the rows' index in another order, but is paired with them "
+                f"by position. Reindex it to pair by label, or pass {name}.to_numpy()."
+            )
+
+
 def _rank_periods(sample_period: Data, periods: Keys) -> Array:
     """Return each row's rank in time. An ordered categorical has its own order."""
     columns = split_columns(sample_period)[0]

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -11,7 +10,6 @@ from sklearn.utils import indexable
 
 from skrobust._input._keys import Keys
 from skrobust._typing import Array, Data
-from skrobust._warnings import warn
 
 
 def take_rows(data: Data, rows: Array) -> Data:
@@ -42,26 +40,6 @@ def count_rows(value: Any) -> int | None:
     if hasattr(value, "__len__"):
         return len(value)
     return count_rows(np.asarray(value)) if hasattr(value, "__array__") else None
-
-
-def warn_of_reordered(**arguments: Data) -> None:
-    """Warn of pandas objects that have the same index labels in different orders."""
-    is_pandas = nw.dependencies.is_pandas_dataframe, nw.dependencies.is_pandas_series
-    indexes = [
-        (name, data.index)
-        for name, data in arguments.items()
-        if any(test(data) for test in is_pandas)
-    ]
-    for (first, index), (second, other) in combinations(indexes, 2):
-        if len({(len(i), i.nlevels, str(i.dtype)) for i in (index, other)}) > 1:
-            continue
-        if not index.equals(other) and index.is_unique and index.isin(other).all():
-            warn(
-                f"{first} and {second} have the same index in different orders, but "
-                "rows are paired by position. To pair them by label, pass "
-                f"{second}.loc[{first}.index], or else {second}.to_numpy()."
-            )
-            return
 
 
 class Fold(NamedTuple):

@@ -18,7 +18,6 @@ from skrobust._input._blocks import Blocks, Inputs
 from skrobust._input._dask import as_blocks
 from skrobust._input._matrix import match_matrix
 from skrobust._input._parameters import check_flag, check_option, check_real
-from skrobust._input._rows import warn_of_reordered
 from skrobust._logistic._covariance import (
     MAX_FULL_COVARIANCE,
     FlipRadius,
@@ -290,7 +289,6 @@ class BaseLogistic(BaseClassifier):
         """Return the training data, and the float type for the coefficients."""
         X, read_X, dtype = match_matrix(self, inputs.X, reset=True)
         check_width(self.n_features_in_)
-        warn_of_reordered(**inputs._asdict())
         return read_batches(inputs._replace(X=X), read_X), dtype
 
     def _store(self, data: Problem, fit: Fit, radius: float, dtype: type) -> None:

@@ -14,7 +14,6 @@ import numpy as np
 from skrobust._input._batches import Batch, read_batches
 from skrobust._input._blocks import Inputs
 from skrobust._input._labels import match_labels, merge_classes
-from skrobust._input._rows import warn_of_reordered
 from skrobust._input._text import interpret_all
 from skrobust._input._values import (
     FRACTION,
@@ -95,7 +94,6 @@ class TrainingData:
         self, X: Data, y: Data, sample_weight: Data, names: Sequence[Hashable]
     ) -> None:
         inputs = Inputs(X, y, sample_weight)
-        warn_of_reordered(**inputs._asdict())
         batches = read_batches(inputs, partial(read_table, names=names))
         self.blocks = batches.map(_weigh_table).cached()
         self.names = names

@@ -38,7 +38,7 @@ from skrobust._holdout._inner import (
 from skrobust._input._labels import check_same_length, match_labels, read_labels
 from skrobust._input._numbers import check_summable_weights
 from skrobust._input._parameters import check_real
-from skrobust._input._rows import take_rows, warn_of_reordered
+from skrobust._input._rows import take_rows
 from skrobust._statistics._recalibration import Belief
 from skrobust._typing import Array, Data, Estimator
 from skrobust._warnings import warn
@@ -373,7 +373,6 @@ class DomainAdapter(DomainWrapper):
             raise ValueError(_needs_domains("Without labels, adapt"))
         rows = site.read(self.estimator_, X, self.classes_)
         weight = check_summable_weights(sample_weight, len(rows.proba))
-        warn_of_reordered(X=X, y=y, sample_weight=sample_weight)
         site = site.see(rows, weight)
         if labels is not None:
             check_same_length(X=len(weight), y=len(labels.codes))

@@ -6,12 +6,11 @@ import numpy as np
 from scipy.special import betainccinv, betaincinv
 
 from skrobust._divergences._balls import Shares
-from skrobust._input._groups import as_column, read_groups
+from skrobust._input._groups import as_column, read_groups, warn_of_reordered
 from skrobust._input._labels import is_correct
 from skrobust._input._numbers import check_weights
 from skrobust._input._parameters import check_real
 from skrobust._input._probabilities import read_probabilities
-from skrobust._input._rows import warn_of_reordered
 from skrobust._typing import Array, Data
 from skrobust.metrics._worst_case import check_radii, worst_case_weights
 
@@ -107,14 +106,7 @@ def worst_case_report(
         is_right = is_correct(y_true, y_pred)
     groups = read_groups(by, len(losses), "by")
     weights = check_weights(sample_weight, len(losses))
-    warn_of_reordered(
-        y_true=y_true,
-        y_proba=y_proba,
-        y_pred=y_pred,
-        by=by,
-        sample_group=sample_group,
-        sample_weight=sample_weight,
-    )
+    warn_of_reordered(y_true, by=by)
     share, worst_case_share = worst_case_weights(
         losses,
         radius=[0, radius],

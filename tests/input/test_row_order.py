@@ -1,4 +1,4 @@
-"""Rows are paired by position, so pandas objects in different orders draw a warning."""
+"""Rows are paired by position, so sites in another order than theirs draw a warning."""
 
 import pandas as pd
 import pytest
@@ -14,21 +14,17 @@ X, y, SITE = make_sites(4, 40)
 X, y, SITE = pd.DataFrame(X), pd.Series(y), pd.Series(SITE)
 BAYES, PROBA = GaussianNB(), GaussianNB().fit(X, y).predict_proba(X)
 CALLS = [
-    lambda y: skrobust.KLRobustLogisticRegression().fit(X, y),
-    lambda y: skrobust.RobustNaiveBayes().fit(X, y),
-    lambda y: skrobust.RobustNaiveBayes().fit(X, y.to_numpy()).score(X, y),
-    lambda y: skrobust.UncertaintyEnsemble(BAYES, n_estimators=2).fit(X, y),
-    lambda y: skrobust.DomainAdapter(BAYES).fit(X, y.to_numpy()).adapt(X, y),
-    lambda y: validate_domains(BAYES, X.to_numpy(), y, sample_domain=SITE),
-    lambda y: DomainValidation.from_predictions(y, PROBA, sample_domain=SITE),
-    lambda y: worst_case_report(y, PROBA, by=SITE, radius=0.1),
+    lambda site: skrobust.DomainAdapter(BAYES).fit(X, y.to_numpy(), site),
+    lambda site: validate_domains(BAYES, X.to_numpy(), y, sample_period=site),
+    lambda site: DomainValidation.from_predictions(y, PROBA, sample_domain=site),
+    lambda site: worst_case_report(y, PROBA, by=site, radius=0.1),
 ]
 
 
 @pytest.mark.parametrize("call", CALLS)
 def test_the_same_index_in_another_order_is_named(call):
-    with pytest.warns(UserWarning, match="same index in different orders") as caught:
-        call(y.sample(frac=1, random_state=0))
+    with pytest.warns(UserWarning, match="index in another order") as caught:
+        call(SITE.sample(frac=1, random_state=0))
     assert len(caught) == 1
 
 
@@ -43,6 +39,6 @@ INDEXES = [
 
 @pytest.mark.parametrize("index", INDEXES)
 def test_an_index_that_suggests_no_other_pairing_is_silent(index):
-    model = skrobust.KLRobustLogisticRegression()
-    expected = model.fit(X.to_numpy(), y.to_numpy()).coef_
-    assert_array_equal(model.fit(X.set_axis(index), y).coef_, expected)
+    found = validate_domains(BAYES, X.set_axis(index), y, sample_domain=SITE)
+    plain = validate_domains(BAYES, X, y, sample_domain=SITE.to_numpy())
+    assert_array_equal(found.y_proba, plain.y_proba)
