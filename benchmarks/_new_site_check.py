@@ -101,7 +101,8 @@ def study(case):
             record = {"method": method, "False alarms": bool(unusual(X, proba))}
             for fault, spoil in FAULTS.items() if place in spoilt else ():
                 if read is raw and (changes := spoil(X)):
-                    named = unusual(X.assign(**changes), None)
+                    # The model still scores the rows, as one with an imputer would.
+                    named = unusual(X.assign(**changes), proba)
                     record[fault] = np.mean([name in named for name in changes])
             yield record
 

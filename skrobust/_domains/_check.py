@@ -57,6 +57,8 @@ _MAX_CLASSES = 10
 _LOST = 0.9
 # The share of such cells that any site may have, though the old ones had none.
 _STRAY = 0.02
+# A column with no old gap is likely a required field, in whose gaps sites differ less.
+_FULL_PRIOR = 0.02
 # Cells are wild from _WILD times as far out as any old one, as a code such as 999 is.
 _WILD = 8.0
 # Distances stop here, so that one gross fault does not flatten the rest of a plot.
@@ -371,8 +373,10 @@ def _learn_column(cells: Cells, recipe: Recipe, sample: Sample) -> _ColumnProfil
         usual = shown[summary.n_rows >= MIN_ROWS]
         if not len(usual):
             usual = np.average(shown, weights=summary.n_rows)[None]
+        is_full = name == "gaps" and not shown.any()
+        prior = _FULL_PRIOR if is_full else _TESTS[name].prior
         known[name + level] = _Known(
-            reference=fit_reference(summary, _TESTS[name].prior, sample.period),
+            reference=fit_reference(summary, prior, sample.period),
             shown=[float(usual.min()), float(usual.max())],
             n_domains=len(usual),
         )

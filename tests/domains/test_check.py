@@ -436,3 +436,10 @@ def test_a_long_tail_is_not_wild():
     profile = learn_profile(rng.lognormal(0, 2, (500, 40)), held_out(site))
     reasons = check_feed(profile, rng.lognormal(0, 2, (1000, 40)), None).reasons
     assert not [reason for reason in reasons.values() if "wild" in reason]
+
+
+def test_a_few_more_gaps_are_unusual_only_in_a_column_that_had_none(profile):
+    blanked = NEW.mask(np.c_[np.arange(len(NEW)) % 8 == 0].repeat(NEW.shape[1], 1))
+    unusual = check_feed(profile, blanked, np.full((len(NEW), 2), 0.5)).unusual
+    assert "age" in unusual
+    assert "creatinine" not in unusual
