@@ -112,7 +112,7 @@ def predictions(given):
 
 
 BOTH = "sample_weight", "sample_group"
-LOGISTIC = skrobust.KLRobustLogisticRegression(shift="groups")
+LOGISTIC = skrobust.KLRobustLogisticRegression(0.01, shift="groups", tol=0.01)
 ROUGH = skrobust.KLRobustLogisticRegression(0, shift="groups", tol=0.1)  # few passes
 BAYES = skrobust.RobustNaiveBayes()
 # Each entry point, and which of y, group and weight it reads.
@@ -120,11 +120,17 @@ ENTRY_POINTS = {
     "logistic": (fitted(LOGISTIC, *BOTH), "y group weight"),
     "logistic on Dask": (fitted(ROUGH, *BOTH, lazy=True), "y group weight"),
     "path": (
-        fitted(skrobust.KLRobustLogisticRegressionCV([0.01], cv=GroupKFold(2)), *BOTH),
+        fitted(
+            skrobust.KLRobustLogisticRegressionCV([0.01], cv=GroupKFold(2), tol=0.01),
+            *BOTH,
+        ),
         "y group weight",
     ),
     "bayes": (fitted(BAYES, "sample_weight"), "y weight"),
-    "tuned bayes": (fitted(skrobust.RobustNaiveBayesCV(), "sample_weight"), "y weight"),
+    "tuned bayes": (
+        fitted(skrobust.RobustNaiveBayesCV(alphas=[1], n_bins=[3]), "sample_weight"),
+        "y weight",
+    ),
     "bayes on Dask": (fitted(BAYES, "sample_weight", lazy=True), "y weight"),
     "partial_fit": (
         lambda given: (

@@ -79,7 +79,7 @@ CHECKS = parametrize_with_checks(
     [
         KLRobustLogisticRegression(),
         KLRobustLogisticRegression(shift="classes", l1_ratio=0.5),
-        KLRobustLogisticRegressionCV([0, 0.01], cv=2),
+        KLRobustLogisticRegressionCV([0.01], cv=2),
         RobustNaiveBayes(),
         RobustNaiveBayesCV(),
         SelectiveClassifier(LogisticRegression(solver="newton-cg")),

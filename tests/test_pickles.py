@@ -106,9 +106,11 @@ class TestReleasedModels:
         groups = {"sample_group": np.arange(150) % 2} if by_group else {}
         is_adapted = clone(model) is model  # `fit` then changes nothing
         rows = (X, y) if is_adapted else IRIS
+        cut = getattr(getattr(model, "_head", None), "cut_", None)  # of inner costs
+        gains = proba if cut is None else proba / np.exp(cut)
         checks = {
             "predict": lambda f: assert_array_equal(
-                f(X), model.classes_[proba.argmax(1)]
+                f(X), model.classes_[gains.argmax(1)]
             ),
             "predict_proba": lambda f: assert_allclose(f(X).sum(axis=1), 1),
             "predict_log_proba": lambda f: assert_allclose(np.exp(f(X)), proba),
@@ -182,11 +184,15 @@ def test_public_classes_pickle_under_their_public_path(package):
             assert f"c{package.__name__}\n{name}\n".encode() in pickle.dumps(public, 0)
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pkl")), ids=lambda p: p.stem)
-def test_a_fresh_interpreter_loads_it(path):
-    script = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb'))))"
-    printed = subprocess.check_output([sys.executable, "-c", script, path], cwd=ROOT)
-    assert int(printed) == len(pickle.loads(path.read_bytes()))
+def test_a_fresh_interpreter_loads_them():
+    paths = sorted(FOLDER.glob("*.pkl"))  # the oldest first, with nothing imported
+    script = (
+        "import pickle, sys\n"
+        "for path in sys.argv[1:]: print(len(pickle.load(open(path, 'rb'))))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, *paths], cwd=ROOT)
+    expected = [len(pickle.loads(path.read_bytes())) for path in paths]
+    assert list(map(int, printed.split())) == expected
 
 
 def test_a_pickle_of_a_newer_format_is_refused():
@@ -237,6 +243,9 @@ def fitted_models():
     yield careful.fit(X, y, site), X[::25]
     monthly = skrobust.DomainAdapter(logistic())
     yield monthly.fit(X, y, sample_period=site).adapt(X[:50]), X[::25]
+    costly = logistic(class_weight={1: 5})
+    robust = skrobust.KLRobustClassifier(costly, shift="classes", random_state=0)
+    yield robust.fit(X, y), X[::25]
 
 
 def results():
@@ -257,15 +266,6 @@ def results():
         for drawn in [name for name in vars(display) if name.endswith("_")]:
             delattr(display, drawn)  # matplotlib makes no promise for its pickles
         yield display
-
-
-def test_a_pickle_keeps_inner_costs():
-    X, y, _ = make_sites(2, 100)
-    inner = skrobust.KLRobustLogisticRegression(class_weight={0: 1, 1: 5})
-    model = skrobust.KLRobustClassifier(inner, shift="classes", random_state=0)
-    loaded = pickle.loads(pickle.dumps(model.fit(X, y)))
-    assert_array_equal(loaded.predict(X), model.predict(X))
-    assert loaded.predict(X).mean() > loaded.predict_proba(X).argmax(axis=1).mean()
 
 
 def test_a_new_pickle_names_only_public_modules():

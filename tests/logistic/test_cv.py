@@ -116,8 +116,8 @@ def test_groups_in_a_pipeline_with_a_splitter_that_ignores_them(make_data, routi
 
 def test_jobs_and_progress(make_data, capsys):
     X, y, _, _ = make_data()
-    serial = KLRobustLogisticRegressionCV(verbose=1).fit(X, y)
-    parallel = KLRobustLogisticRegressionCV(n_jobs=2, verbose=True).fit(X, y)
+    serial = KLRobustLogisticRegressionCV(2, verbose=1).fit(X, y)
+    parallel = KLRobustLogisticRegressionCV(2, n_jobs=2, verbose=True).fit(X, y)
     counts = re.findall(r"(\d)/5 folds done in .* left", capsys.readouterr().out)
     assert counts == [*"12345"] * 2
     assert_allclose(parallel.scores_, serial.scores_)

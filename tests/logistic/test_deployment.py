@@ -1,6 +1,7 @@
 """A fitted model leaves skrobust as a LogisticRegression, and from there as ONNX."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,10 @@ from sklearn.preprocessing import StandardScaler
 
 from skrobust import KLRobustLogisticRegression, KLRobustLogisticRegressionCV
 
-ESTIMATORS = [KLRobustLogisticRegression, KLRobustLogisticRegressionCV]
+ESTIMATORS = [
+    KLRobustLogisticRegression,
+    partial(KLRobustLogisticRegressionCV, [0, 0.01], cv=2),
+]
 NAMES = np.array(["z", "m", "a"])
 
 

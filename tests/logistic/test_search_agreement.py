@@ -95,7 +95,7 @@ def requesting(scorer, **requests):
 @pytest.mark.parametrize("cv", SPLITTERS, ids=lambda cv: type(cv).__name__)
 @pytest.mark.parametrize("container", [np.array, list, pd.Series, pl.Series])
 def test_splitters_and_containers(make_data, cv, container):
-    X, y, weight, group = make_data()
+    X, y, weight, group = make_data(n_features=2)
     routing = container in (list, pl.Series)  # each splitter meets both settings twice
     columns = [container(c.tolist()) for c in (SITES[y], weight, SITES[group])]
     scoring = requesting(get_scorer("neg_log_loss"), sample_weight=True)

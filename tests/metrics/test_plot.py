@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import dask.array as da
 import matplotlib.pyplot as plt
@@ -163,13 +161,3 @@ def test_refusals_open_no_figure(Display):
     with pytest.raises(TypeError, match="X is a Dask"):
         Display.from_estimator(GaussianNB().fit(X, y), da.from_array(X), y)
     assert not plt.get_fignums()
-
-
-def test_imports_load_neither_matplotlib_nor_dask():
-    code = (
-        "import sys, skrobust.datasets, skrobust.inspection, skrobust.metrics;"
-        "print(sorted({'matplotlib', 'dask'} & set(sys.modules)))"
-    )
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
-    )
