@@ -117,12 +117,12 @@ def validate_domains(
         score=fold_scores_by_kind,
     )
     weight = None if data.weight is None else data.weight.copy()
-    origin: dict[str, Any] = {
+    origin = {
         "digests": _digests(data),
         "weight": weight,
         "scores": scores,
+        "pos_label": event_label(estimator),
     }
-    origin["pos_label"] = event_label(estimator)
     return DomainValidation(held_out, origin)
 
 

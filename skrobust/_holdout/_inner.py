@@ -70,14 +70,18 @@ def is_frozen(estimator: Estimator) -> bool:
 
 
 def event_label(estimator: Estimator, pos_label: Any = None) -> Any:
-    """Return `pos_label` or, if it is None, that of a threshold in the estimator."""
-    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
-    for part in parts if pos_label is None else ():
-        if isinstance(part, FrozenEstimator):  # it hides its model's parameters
-            pos_label = event_label(part.estimator)
-        elif isinstance(part, FixedThresholdClassifier):
-            pos_label = part.pos_label
-        if pos_label is not None:
+    """Return `pos_label` or, if it is None, that of the threshold that decides.
+
+    One inside an ensemble does not count: it may see renumbered classes.
+    """
+    while pos_label is None:
+        if isinstance(estimator, Pipeline):
+            estimator, _ = split_pipeline(estimator)
+        elif isinstance(estimator, FixedThresholdClassifier):
+            return estimator.pos_label
+        elif isinstance(estimator, FrozenEstimator | BaseClassifier):
+            estimator = getattr(estimator, "estimator", None)
+        else:
             break
     return pos_label
 

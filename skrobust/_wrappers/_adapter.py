@@ -240,6 +240,11 @@ class DomainAdapter(DomainWrapper):
         -------
         FeedCheck
             Its `unusual` lists the names of the unusual columns. Print or plot it.
+
+        References
+        ----------
+        J. P. T. Higgins, S. G. Thompson and D. J. Spiegelhalter, "A re-evaluation of
+        random-effects meta-analysis", 2009: the prediction interval of each summary.
         """
         self._check_query(X)
         profile = _kept(self._profile, "check")

@@ -12,6 +12,7 @@ from sites import make_sites
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier
@@ -383,3 +384,12 @@ def test_a_threshold_s_pos_label_names_the_event(wrap):
     assert other.mean == pytest.approx(recall(pos_label="survived"))
     estimate = DomainAdapter(model).fit(X, y, validation=validation).estimate
     assert estimate(X, "recall").value == estimate(X, "recall", pos_label="died").value
+
+
+def test_a_threshold_inside_an_ensemble_names_no_event():
+    X, y, site = make_sites(3, 60)
+    model = VotingClassifier(
+        [("a", FixedThresholdClassifier(GaussianNB(), pos_label=0))]
+    )
+    validation = validate_domains(model, X, np.where(y, "b", "a"), sample_domain=site)
+    assert "events of class b" in repr(validation)
