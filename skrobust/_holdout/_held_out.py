@@ -89,9 +89,9 @@ class HeldOut(NamedTuple):
     # (n_domains,) whose model had far fewer rows than it tested, or a single class
     starved: Array | None = None
 
-    def without_starved(self, min_domains: int) -> "HeldOut":
-        """Drop the domains whose model was unlike the final one, if enough remain."""
-        if self.starved is None or np.count_nonzero(~self.starved) < min_domains:
+    def without_starved(self) -> "HeldOut":
+        """Drop the domains whose model was unlike the final one."""
+        if self.starved is None:
             return self
         fed = ~self.starved
         kept = fed[self.domain]

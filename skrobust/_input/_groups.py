@@ -142,11 +142,12 @@ def warn_of_reordered(rows: Data, **groups: Data) -> None:
     Shuffled labels would show as a model without skill. Shuffled sites would not show:
     they look alike, and every bound comes out too narrow.
     """
-    own = rows.index if hasattr(rows, "iloc") else None
+    if not hasattr(rows, "iloc"):
+        return
     for name, given in groups.items():
-        if own is None or not hasattr(given, "iloc"):
+        if not hasattr(given, "iloc"):
             continue
-        other = given.index
+        own, other = rows.index, given.index
         if len({(len(i), i.nlevels, str(i.dtype)) for i in (own, other)}) > 1:
             continue
         if not own.equals(other) and own.is_unique and own.isin(other).all():

@@ -561,15 +561,15 @@ def _drop_starved(held_out: HeldOut | None) -> HeldOut | None:
     One is safer than several with faults that the final model does not have: the prior
     then leans on its made-up domain, and estimates have the widest tails.
     """
-    if held_out is None or held_out.starved is None:
-        return held_out
-    if held_out.starved.all():
+    if held_out is None:
+        return None
+    if held_out.starved is not None and held_out.starved.all():
         warn(
             "Every fold's model was fitted to far fewer rows than it tested, or to one "
             "class. So the domains teach nothing, and only labels can adapt the model."
         )
         return None
-    return held_out.without_starved(1)
+    return held_out.without_starved()
 
 
 def _kept(state: Any, caller: str, error: type[Exception] = ValueError) -> Any:

@@ -187,7 +187,9 @@ def _keep_costs(tie: HeadInput, robust: Array, plain: Array) -> Array | None:
     """
     if robust[0] == 0:  # the head does not listen to the models
         return None
-    cuts = np.vstack([tie.combine(0 * plain), tie.combine(plain), tie.combine(robust)])
+    cuts = np.vstack(
+        [np.zeros_like(tie.logits), tie.combine(plain), tie.combine(robust)]
+    )
     return np.median(cuts - cuts.mean(axis=1, keepdims=True), axis=0)
 
 
