@@ -1,7 +1,14 @@
 import matplotlib
+import numpy as np
 import pytest
 
 matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def global_seed():
+    """Seed what `random_state=None` draws on, so that no test fails by chance."""
+    np.random.seed(0)  # noqa: NPY002
 
 
 @pytest.fixture(scope="session")

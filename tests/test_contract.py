@@ -95,8 +95,10 @@ CHECKS = parametrize_with_checks(
 )
 
 
+# The checks fit as few as 10 rows, of which these warnings are true.
 @pytest.mark.filterwarnings("ignore::skrobust.exceptions.CollapseWarning")
 @pytest.mark.filterwarnings("ignore:SelectiveClassifier accepts nothing")
+@pytest.mark.filterwarnings("ignore:Column . of X holds an unseen value")
 @pytest.mark.parametrize(CHECKS.args[0], list(CHECKS.args[1]), **CHECKS.kwargs)
 def test_sklearn_checks(estimator, check):
     check(estimator)
