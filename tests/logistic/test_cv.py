@@ -27,6 +27,7 @@ def assert_same_search(X, y, cv, scoring, options, weight=None, group=None, atol
         {"radius": RADII, "C": CS},
         cv=cv,
         scoring=scoring,
+        refit=False,
     )
     weights = {} if weight is None else {"sample_weight": weight}
     groups = {} if group is None else {"groups": group, "sample_group": group}

@@ -76,9 +76,8 @@ def compare(X, y, weight, group, cv, scoring, routing, **options):
         if get_routing_for_object(cv).consumes("split", ["groups"]):
             arguments["groups"] = group
         search = GridSearchCV(plain, {"radius": RADII, "C": CS}, cv=cv, scoring=scoring)
-        results = (
-            search.set_params(error_score="raise").fit(X, y, **arguments).cv_results_
-        )
+        search.set_params(error_score="raise", refit=False)
+        results = search.fit(X, y, **arguments).cv_results_
     folds = [results[f"split{i}_test_score"] for i in range(search.n_splits_)]
     assert_allclose(
         ours.scores_, np.reshape(folds, (-1, 2, 2)).swapaxes(1, 2), atol=1e-5
