@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -238,7 +239,8 @@ def reading(argument):
 
 
 def run(name, y=CODES, group=GROUPS, weight=WEIGHTS):
-    return ENTRY_POINTS[name][0](SimpleNamespace(y=y, group=group, weight=weight))
+    with dask.config.set(scheduler="synchronous"):  # quicker on so few rows
+        return ENTRY_POINTS[name][0](SimpleNamespace(y=y, group=group, weight=weight))
 
 
 def assert_all_agree(name, variants):

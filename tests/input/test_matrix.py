@@ -63,7 +63,6 @@ def test_a_column_named_like_an_attribute(name):
 
 
 @pytest.mark.parametrize("offset", [1e4, 1e6, 1e7])
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
 @pytest.mark.parametrize(
     "model",
     [
@@ -74,15 +73,16 @@ def test_a_column_named_like_an_attribute(name):
     ids=["plain", "no intercept", "path"],
 )
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_float32_far_from_zero(offset, container, model, n_classes):
+def test_float32_far_from_zero(offset, model, n_classes):
     rng = np.random.default_rng(0)
     labels = np.arange(90) % n_classes
     double = offset + rng.integers(4, size=(90, 2)) + np.outer(labels, [1, 0])
-    single = container(double.astype(np.float32))
     expected = model.fit(double, labels).predict_proba(double)
-    found = model.fit(single, labels).predict_proba(single)
-    assert found.dtype == np.float32
-    assert_allclose(found, expected, atol=1e-4)
+    for container in np.asarray, sparse.csr_array, pd.DataFrame:
+        single = container(double.astype(np.float32))
+        found = model.fit(single, labels).predict_proba(single)
+        assert found.dtype == np.float32
+        assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_count_as_the_target_is_refused_past_the_limit():

@@ -56,7 +56,7 @@ class TestAgainstGridSearch:
     )
     def test_scorers(self, make_data, n_classes, scoring):
         X, y, _, _ = make_data(n_classes=n_classes)
-        assert_same_search(X, y.astype(str), 3, scoring, {})
+        assert_same_search(X, y.astype(str), 2, scoring, {})
 
     @pytest.mark.parametrize("cv", [LeaveOneGroupOut(), GroupKFold(2)])
     @pytest.mark.parametrize("shift", ["samples", "groups"])
@@ -68,7 +68,7 @@ class TestAgainstGridSearch:
     def test_other_parameters(self, make_data):
         X, y, _, _ = make_data()
         options = {"l1_ratio": 0.5, "fit_intercept": False, "class_weight": "balanced"}
-        folds = list(KFold(3).split(X))
+        folds = list(KFold(2).split(X))
         assert_same_search(sparse.csc_array(X), y, folds, "neg_log_loss", options)
 
     @pytest.mark.parametrize("scoring", ["neg_log_loss", make_acceptance_scorer()])

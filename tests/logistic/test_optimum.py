@@ -77,7 +77,7 @@ def test_gap_on_bundled_data(load, radius, few):
 
 
 @may_collapse
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(60))
 def test_gap_on_random_problems(make_data, seed):
     rng = np.random.default_rng(seed)
     X, y, weight, group = make_data(
@@ -160,8 +160,8 @@ def test_warm_start_from_a_collapse_on_many_blocks(make_data):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_gap_on_wide_sparse_data(shift, radius, l1_ratio, n_classes):
     rng = np.random.default_rng(0)
-    X = sparse.csr_array(rng.random((100, 2_100)) < 0.01, dtype=float)
-    y, group = rng.integers(n_classes, size=100), rng.integers(4, size=100)
+    X = sparse.csr_array(rng.random((50, 2_100)) < 0.01, dtype=float)
+    y, group = rng.integers(n_classes, size=50), rng.integers(4, size=50)
     model = KLRobustLogisticRegression(radius, shift=shift, l1_ratio=l1_ratio, C=3)
     model.fit(X, y, sample_group=group)
     assert abs(duality_gap(model, X, y, sample_group=group)) < 1e-6

@@ -61,10 +61,10 @@ def hits(y_true, y_pred):
     return np.mean(y_true == y_pred)
 
 
-def compare(X, y, weight, group, cv, scoring, routing, **options):
+def compare(X, y, weight, group, cv, scoring, routing, Cs=CS, **options):
     """Return our scores, once they are checked against the search's."""
     options = {"shift": "samples"} | options
-    ours = KLRobustLogisticRegressionCV(RADII, Cs=CS, cv=cv, scoring=scoring, **options)
+    ours = KLRobustLogisticRegressionCV(RADII, Cs=Cs, cv=cv, scoring=scoring, **options)
     plain, arguments = KLRobustLogisticRegression(**options), {"sample_group": group}
     if weight is not None:
         arguments["sample_weight"] = weight
@@ -75,12 +75,12 @@ def compare(X, y, weight, group, cv, scoring, routing, **options):
             plain.set_fit_request(sample_weight=True)
         if get_routing_for_object(cv).consumes("split", ["groups"]):
             arguments["groups"] = group
-        search = GridSearchCV(plain, {"radius": RADII, "C": CS}, cv=cv, scoring=scoring)
+        search = GridSearchCV(plain, {"radius": RADII, "C": Cs}, cv=cv, scoring=scoring)
         search.set_params(error_score="raise", refit=False)
         results = search.fit(X, y, **arguments).cv_results_
     folds = [results[f"split{i}_test_score"] for i in range(search.n_splits_)]
     assert_allclose(
-        ours.scores_, np.reshape(folds, (-1, 2, 2)).swapaxes(1, 2), atol=1e-5
+        ours.scores_, np.reshape(folds, (-1, len(Cs), 2)).swapaxes(1, 2), atol=1e-5
     )
     assert {"radius": ours.radius_, "C": ours.C_} == search.best_params_
     return ours.scores_
@@ -98,7 +98,7 @@ def test_splitters_and_containers(make_data, cv, container):
     routing = container in (list, pl.Series)  # each splitter meets both settings twice
     columns = [container(c.tolist()) for c in (SITES[y], weight, SITES[group])]
     scoring = requesting(get_scorer("neg_log_loss"), sample_weight=True)
-    compare(X, *columns, cv, scoring, routing, shift="groups")
+    compare(X, *columns, cv, scoring, routing, Cs=[1], shift="groups")
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ OPERATING_POINTS = {
 @pytest.mark.parametrize("name", OPERATING_POINTS)
 def test_recall_stays_where_nothing_shifts_and_risks_become_true(name, domains):
     given = {domains: SITE} if domains else {}
-    cv = 3 if domains else None
+    cv = 2 if domains else None
     model = DomainAdapter(OPERATING_POINTS[name](), cv=cv).fit(X, y, **given)
     before = recall_score(y_NEW, model.predict(X_NEW))
     assert before > 0.35

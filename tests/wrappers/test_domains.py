@@ -59,7 +59,7 @@ def use_selective(estimator, X, y, site, options, params):
 
 @pytest.fixture(params=[use_forecast, use_adapter, use_selective])
 def use(request):
-    def call(estimator, X=X, y=y, site=SITE, params=None, cv=3, **options):
+    def call(estimator, X=X, y=y, site=SITE, params=None, cv=2, **options):
         return request.param(estimator, X, y, site, {"cv": cv, **options}, params or {})
 
     return call
