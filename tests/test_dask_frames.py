@@ -1,11 +1,7 @@
 """What Dask's frames bring to every estimator: indexes, and columns as attributes."""
 
 import copy
-import pickle
-import subprocess
-import sys
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -71,21 +67,3 @@ def test_a_copy_keeps_the_lazy_weights(duplicate):
         other.worst_case_weights_.compute(), model.worst_case_weights_.compute()
     )
     assert (other.coef_ is model.coef_) == (duplicate is copy.copy)
-
-
-def test_a_pickle_needs_no_dask():
-    table = TABLE.assign(word=np.where(TABLE.x > 1, "fir", "oak"), flag=TABLE.x > 0)
-    frame, numbers, mixed = lazy(table), ["x", "weight"], ["word", "x", "flag"]
-    arrays = [part.to_dask_array(lengths=True) for part in (frame[numbers], frame.y)]
-    logistic = KLRobustLogisticRegression().fit(*arrays)
-    bayes = RobustNaiveBayes().fit(frame[mixed], frame.y)
-    cases = [(logistic, table[numbers].to_numpy()[:1]), (bayes, table[mixed][:1])]
-    script = (
-        "import pickle, sys; sys.modules['dask'] = None\n"
-        "for m, X in pickle.load(sys.stdin.buffer): print(m.robustness_score(X)[0])"
-    )
-    command = [sys.executable, "-c", script]
-    printed = subprocess.check_output(command, input=pickle.dumps(cases))
-    expected = [model.robustness_score(X)[0] for model, X in cases]
-    assert_allclose(list(map(float, printed.split())), expected)
-    assert dask.is_dask_collection(logistic.worst_case_weights_)

@@ -268,6 +268,15 @@ def results():
         yield display
 
 
+def test_a_pickle_keeps_inner_costs():
+    X, y, _ = make_sites(2, 100)
+    inner = skrobust.KLRobustLogisticRegression(class_weight={0: 1, 1: 5})
+    model = skrobust.KLRobustClassifier(inner, shift="classes", random_state=0)
+    loaded = pickle.loads(pickle.dumps(model.fit(X, y)))
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert loaded.predict(X).mean() > loaded.predict_proba(X).argmax(axis=1).mean()
+
+
 def test_a_new_pickle_names_only_public_modules():
     modules = set(re.findall(rb"c(skrobust\S*)\n", pickle.dumps(list(results()), 0)))
     plt.close("all")

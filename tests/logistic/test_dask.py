@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import dask
 import dask.array as da
@@ -125,6 +127,20 @@ def test_critical_radius(make_data):
     X, y, _, _ = make_data()
     found = critical_radius(Model(), chunked(X), chunked(y))
     assert found == pytest.approx(critical_radius(Model(), X, y))
+
+
+def test_a_pickle_needs_no_dask(make_data, tmp_path):
+    X, y, _, _ = make_data()
+    model = Model().fit(chunked(X), chunked(y))
+    (tmp_path / "model").write_bytes(pickle.dumps(model))
+    assert dask.is_dask_collection(model.worst_case_weights_)
+    script = (
+        "import pickle, sys; sys.modules['dask'] = None;"
+        "model = pickle.load(open(sys.argv[1], 'rb'));"
+        "print(model.robustness_score([[1, 2, 3, 4]])[0])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model"])
+    assert float(output) == pytest.approx(model.robustness_score([[1, 2, 3, 4]])[0])
 
 
 def test_bad_input(make_data):

@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import dask
 import dask.array as da
@@ -172,6 +174,19 @@ def test_lazy_result_keeps_the_model_it_came_from():
     lazy = model.predict(da.from_array(X))
     model.fit(X, ["b", "a"])
     assert_array_equal(lazy.compute(), [0, 1])
+
+
+def test_pickle_loads_without_dask(make_table):
+    X, y = make_table()
+    lazy = dd.from_pandas(X.assign(y=y), npartitions=3)
+    model = RobustNaiveBayes().fit(lazy[list(X.columns)], lazy.y)
+    script = (
+        "import pickle, sys; sys.modules['dask'] = None;"
+        "print(pickle.load(sys.stdin.buffer).predict([['fir', 21, 3.5, True]]))"
+    )
+    command = [sys.executable, "-c", script]
+    run = subprocess.run(command, input=pickle.dumps(model), capture_output=True)
+    assert run.stdout.strip() == b"[2]"
 
 
 def test_unsupported_input_is_refused_without_computing():
