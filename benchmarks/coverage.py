@@ -19,11 +19,9 @@ from scipy import stats
 from tqdm import tqdm
 
 from skrobust import SelectiveClassifier
-from skrobust.inspection import DomainValidation
 
-World = runpy.run_path(str(Path(__file__).parents[1] / "tests/made_up_sites.py"))[
-    "World"
-]
+MADE_UP = runpy.run_path(str(Path(__file__).parents[1] / "tests/made_up_sites.py"))
+World, bound = MADE_UP["World"], MADE_UP["bound"]
 
 CONFIDENCE = 0.9
 LEAST_COVERAGE = 0.85
@@ -88,25 +86,11 @@ def repeat(setting, trial, target, max_draws):
     return np.array(found).T
 
 
-def bound(metric, world, drawn):
-    """Return the upper bound on a loss, or on the error rate."""
-    record = DomainValidation.from_predictions(
-        drawn.y,
-        world.proba[drawn.X[:, 0]],
-        sample_domain=drawn.site,
-        sample_weight=drawn.weight,
-        labels=world.model.classes_,
-    )
-    # A two-sided interval ends at the one-sided bound, and spares the radius.
-    table = record.report([metric], confidence=2 * CONFIDENCE - 1)
-    return 1 - table["low"][0] if metric == "accuracy" else table["high"][0]
-
-
 def check_bound(setting, metric):
     truth = make_world(*setting[:3]).true_losses(metric)
 
     def trial(world, drawn):
-        found = bound(metric, world, drawn)
+        found = bound(world, drawn, metric)
         return np.mean(truth <= found), found
 
     covered, bounds = repeat(setting, trial, LEAST_COVERAGE, max_draws=300)

@@ -12,6 +12,8 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 
+from skrobust.inspection import DomainValidation
+
 # The population is this many kinds of row, so that a site's true value is a sum.
 N_KINDS = 400
 N_NEW_SITES = 200
@@ -116,3 +118,17 @@ class World:
             missed = accepted & (self.predicted != c)
             excess.append(self.truth[:, :, c] @ (missed - rate))
         return np.mean(np.max(excess, axis=0) > 0)
+
+
+def bound(world, rows, metric):
+    """Return the 90% upper bound on a loss, or on the error rate."""
+    record = DomainValidation.from_predictions(
+        rows.y,
+        world.proba[rows.X[:, 0]],
+        sample_domain=rows.site,
+        sample_weight=rows.weight,
+        labels=world.model.classes_,
+    )
+    # The report's two-sided 80% interval ends at the one-sided 90% bound.
+    table = record.report([metric], confidence=0.8)
+    return 1 - table["low"][0] if metric == "accuracy" else table["high"][0]

@@ -2,29 +2,16 @@
 
 import numpy as np
 import pytest
-from made_up_sites import World
+from made_up_sites import World, bound
 from scipy import stats
 from sites import make_sites
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
 from skrobust import KLRobustLogisticRegression, SelectiveClassifier
-from skrobust.inspection import DomainValidation, forecast_shift
+from skrobust.inspection import forecast_shift
 
 UNEQUAL = [5000] + [12] * 10
-
-
-def bound(world, rows, metric):
-    record = DomainValidation.from_predictions(
-        rows.y,
-        world.proba[rows.X[:, 0]],
-        sample_domain=rows.site,
-        sample_weight=rows.weight,
-        labels=world.model.classes_,
-    )
-    # The report's two-sided 80% interval ends at the one-sided 90% bound.
-    table = record.report([metric], confidence=0.8)
-    return 1 - table["low"][0] if metric == "accuracy" else table["high"][0]
 
 
 @pytest.mark.parametrize(
