@@ -146,8 +146,7 @@ class Metric(ABC):
         nothing = Evidence(np.full(len(counts), np.nan), 0.0 * counts, self.limits)
         if not used.any():
             return nothing
-        together = held._replace(domain=0 * held.domain)
-        pooled = map_domains(self._measure, together)[0, 0]
+        pooled = map_domains(self._measure, _as_one_domain(held))[0, 0]
         drawn, sizes = map_domains(self._measure, _resample(held, counts[used]))
         if not (kept := np.isfinite(drawn - pooled + sizes)).any():
             return nothing
@@ -156,27 +155,16 @@ class Metric(ABC):
         bias = np.mean(errors * sizes)
         factor = _size_factor(errors - bias / sizes, sizes, pooled, limits)
         estimate = estimate - bias / information
-        if (
-            not limits[0]
-            < np.average(estimate[used], weights=information[used])
-            < limits[1]
-        ):
+        mean = np.average(estimate[used], weights=information[used])
+        if not limits[0] < mean < limits[1]:
             estimate = np.clip(estimate, *limits)
         unit = self.ideal or np.sqrt(np.mean(drawn[kept] ** 2))
         unit = unit if limits == UNBOUNDED else 1.0
         found = Evidence(estimate, factor * information, limits, unit)
         if n_rows is None:
             return found
-        new = _resample(held, np.array([n_rows]), from_population=True)
-        measured = map_domains(self._try_value, new)
-        if not len(measured := measured[np.isfinite(measured)]):
-            return nothing
-        mean, share = measured.mean(), np.sum(new.domain == 0) / n_rows
-        size = _size_factor(measured - mean, share + 0 * measured, mean, limits)
-        ends = np.array([map_domains(self._try_value, together)[0], mean])
-        true, shown = family_of(limits).to_link(ends)
-        bias = shown - true if np.isfinite([true, shown]).all() else 0.0
-        return found._replace(new_size=size, new_bias=share * bias)
+        new = self._sampling_error(held, n_rows, limits)
+        return found._replace(new_size=new[0], new_bias=new[1]) if new else nothing
 
     def radius(self, held: HeldOut, bound: float) -> float:
         """Return the KL shift of the rows that reaches a bound, for a mean of rows."""
@@ -185,6 +173,20 @@ class Metric(ABC):
     def note(self, held: HeldOut) -> str:
         """Say which rows the metric leaves out, if any."""
         return ""
+
+    def _sampling_error(
+        self, held: HeldOut, n_rows: int, limits: Limits
+    ) -> tuple[float, float] | None:
+        """Return the size and the bias of a value from so many rows, if any."""
+        new = _resample(held, np.array([n_rows]), from_population=True)
+        measured = map_domains(self._try_value, new)
+        if not len(measured := measured[np.isfinite(measured)]):
+            return None
+        mean, share = measured.mean(), np.sum(new.domain == 0) / n_rows
+        size = _size_factor(measured - mean, share + 0 * measured, mean, limits)
+        pooled = map_domains(self._try_value, _as_one_domain(held))[0]
+        true, shown = family_of(limits).to_link(np.array([pooled, mean]))
+        return size, share * (shown - true) if np.isfinite([true, shown]).all() else 0.0
 
     def _measure(self, batch: PaddedDomains) -> list[Array]:
         return [self._estimate(batch), self._information(batch)]
@@ -217,6 +219,10 @@ def effective_rows(weight: Array, stratum: Array | None = None) -> Array:
     )
     inverse = np.nansum(ratio(squares, total**2), axis=1)
     return np.count_nonzero(total, axis=1) ** 2 / inverse
+
+
+def _as_one_domain(held: HeldOut) -> HeldOut:
+    return held._replace(domain=0 * held.domain)
 
 
 def _resample(held: HeldOut, sizes: Array, from_population: bool = False) -> HeldOut:
