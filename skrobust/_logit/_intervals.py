@@ -7,6 +7,7 @@ With the information H and the rows' scores g, the sandwich covariance is
 H^-1 (sum g g') H^-1. Over sites it is the jackknife, in which one Newton step stands
 for each refit. A coefficient whose sites hold the shares h of its information then has
 Satterthwaite's 1 / sum(h^2) degrees of freedom, and at most one fewer than the sites.
+So has a row's risk, but only the large shares are kept for it.
 
 References
 ----------
@@ -15,6 +16,8 @@ G. M. Cordeiro and P. McCullagh, "Bias correction in generalized linear models".
 F. E. Satterthwaite, "An approximate distribution of estimates of variance components".
 """
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +46,12 @@ from skrobust._typing import Array, Data
 MIN_EVENTS = 15
 # A larger cosine with a direction that the data leave open is more than rounding.
 _COSINE = 1e-4
+# A level with a copy then fixes only what no other does, to the square of this.
+_COPY_WEIGHT = 1e-4
 # A site with all but this share of the information in a direction is alone in it.
 _ALONE = 1e-6
+# Smaller shares leave over 6 degrees of freedom, and would take a matrix for each site.
+_LARGE_SHARE = 0.15
 
 # Why a quantity has no interval. 0 means that it has one.
 COLLINEAR, SEPARATION, ONE_SITE, FEW_EVENTS, BIASED = range(1, 6)
@@ -64,6 +71,10 @@ class Inference(NamedTuple):
     null: Array  # (width, width - rank): what the user's rows send to zero
     quantile: float
     has_enough_events: bool
+    # The roots, each (size, n), of the inverse information and then of each site's
+    # large shares of it
+    roots: Sequence[Array] = ()
+    tail: float = 0.0  # the chance that an interval misses on one side
 
     def margins(
         self, quantities: Array, quantiles: Array | float
@@ -104,13 +115,22 @@ class Inference(NamedTuple):
                 contrast = np.eye(n_classes)[k] - softmax(others, axis=1)
                 quantities = outer(contrast[:, 1:], Z)
                 centre = logs[:, k] - logsumexp(others, axis=1) - quantities @ self.bias
-                margin = self.margins(quantities, self.quantile)[0]
+                margin = self.margins(quantities, self._quantiles(quantities))[0]
                 if radius:
                     shift = 2 * radius * variance_of(quantities, self.influence)
                     margin += np.sqrt(shift)
                 margin[(abs(outside) > _COSINE).any(axis=1)] = np.nan
                 ends[:, rows, k] = expit([centre - margin, centre + margin])
         return ends[0], ends[1]
+
+    def _quantiles(self, quantities: Array) -> Array | float:
+        """Return Student's quantiles, for quantities that may rest on few sites."""
+        if len(self.roots) < 2:
+            return self.quantile
+        total, *parts = (np.sum((quantities @ root) ** 2, 1) for root in self.roots)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            freedom = 1 / sum((part / total) ** 2 for part in parts)
+        return np.fmax(stats.t.isf(self.tail, freedom), self.quantile)
 
 
 class Coefficients(NamedTuple):
@@ -169,9 +189,10 @@ def infer(
     quantities = np.kron(contrasts, to_user)
 
     one_site, tail = root[:, :0], (1 - confidence) / 2
+    roots: list[Array] = []
     quantile = quantiles = stats.norm.isf(tail)
     if sites is not None:
-        sandwich, one_site, freedom = _jackknife(
+        sandwich, one_site, freedom, roots = _jackknife(
             design, proba, residual, weight, sites, root, quantities
         )
         quantile, quantiles = stats.t.isf(tail, sites.max()), stats.t.isf(tail, freedom)
@@ -189,6 +210,8 @@ def infer(
         design.to_user @ design.null * np.sqrt(len(y)),
         float(quantile),
         round(events) >= MIN_EVENTS,
+        roots,
+        tail,
     )
 
     margin, reason = inference.margins(quantities, quantiles)
@@ -236,6 +259,7 @@ def _identify(
     Of all coefficients that give the same logits, it takes the shortest, as a ridge
     penalty does. Those of one-hot levels then sum to zero. The intercept does not
     count, nor does a separated level: its infinite coefficient would spoil the others.
+    Levels with a copy, as when two features have gaps in the same rows, count last.
     """
     to_user, null = design.to_user @ design.basis, design.to_user @ design.null
     is_collinear, is_level = np.zeros((2, len(to_user)), bool)
@@ -255,12 +279,17 @@ def _identify(
             flags[j] = is_high
         own = proba[is_high]
         counts[j] = (own * (1 - own)).mean(axis=0).min() > SEPARATED
-    # The levels of one feature depend only on each other, and each row has just one.
-    basis = orth(null[dependent], _COSINE)
+    copies = Counter(flag.tobytes() for flag in flags.values())
+    copied = [j for j, flag in flags.items() if copies[flag.tobytes()] > 1]
+    is_copy = np.isin(np.arange(len(counts)), copied)
+    dependent = dependent[~is_copy[dependent]]
+    # The levels of one feature depend only on each other, and no row has two.
+    basis = orth(null[dependent], _COSINE) if len(dependent) else np.empty((0, 0))
     for members in np.unique(abs(basis @ basis.T) > _COSINE, axis=0):
-        if (group := set(dependent[members])) <= flags.keys():
-            is_level[list(group)] = np.all(sum(flags[j] for j in group) == 1)
-    to_user -= null @ np.linalg.lstsq(null[counts], to_user[counts], _COSINE**2)[0]
+        if len(group := set(dependent[members])) > 1 and group <= flags.keys():
+            is_level[list(group)] = np.all(sum(flags[j] for j in group) <= 1)
+    root = (counts * np.where(is_copy, _COPY_WEIGHT, 1))[:, None]
+    to_user -= null @ np.linalg.lstsq(root * null, root * to_user, _COSINE**2)[0]
     return to_user, is_collinear, is_level
 
 
@@ -295,10 +324,10 @@ def _jackknife(
     sites: Array,
     root: Array,
     quantities: Array,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, Array, list[Array]]:
     """Return the covariance over sites, and the directions that one site determines.
 
-    The third result has the degrees of freedom of each quantity's variance.
+    Then come the degrees of freedom of each quantity's variance, and `Inference.roots`.
 
     `root @ root.T` is the inverse information. In its coordinates, leaving a site out
     moves the estimate by (I - H_site)^-1 times the site's score.
@@ -308,7 +337,7 @@ def _jackknife(
     directions = quantities @ root
     lengths = np.linalg.norm(directions, axis=1, keepdims=True)
     directions /= np.where(lengths, lengths, 1)
-    moves, alone, concentration = [], [], np.zeros(len(quantities))
+    moves, alone, roots, concentration = [], [], [root], np.zeros(len(quantities))
     for rows in np.split(order, np.cumsum(np.bincount(sites))[:-1]):
         own, p, w = X[rows], proba[rows], weight[rows]
         score = ((w * residual[rows].T) @ own @ basis).ravel() @ root
@@ -322,6 +351,8 @@ def _jackknife(
             hessian = whiten(information(own, p, w), basis)
             shares, vectors = np.linalg.eigh(root.T @ hessian @ root)
         concentration += ((directions @ vectors) ** 2 @ shares) ** 2
+        if (is_large := shares > _LARGE_SHARE).any():
+            roots.append(root @ vectors[:, is_large] * np.sqrt(shares[is_large]))
         is_shared = shares < 1 - _ALONE
         shares, shared = shares[is_shared], vectors[:, is_shared]
         moves.append(score + shared @ (shares / (1 - shares) * (score @ shared)))
@@ -329,4 +360,4 @@ def _jackknife(
     steps = np.array(moves) @ root.T
     covariance = steps.T @ steps * (1 - 1 / len(steps))
     freedom = 1 / concentration.clip(min=1 / (len(steps) - 1))
-    return covariance, np.linalg.qr(np.hstack(alone))[0], freedom
+    return covariance, np.linalg.qr(np.hstack(alone))[0], freedom, roots

@@ -22,6 +22,7 @@ from skrobust._input._numbers import check_summable_weights
 from skrobust._input._parameters import check_flag, check_real
 from skrobust._logit import _intervals as logit
 from skrobust._typing import Array, Data, Estimator
+from skrobust._validation._functions import read_positive
 from skrobust.inspection._columns import model_feature_names, scaler_names
 from skrobust.inspection._evidence import LOGISTIC, checked_logits
 
@@ -89,9 +90,9 @@ class FitSummary(Table):
         -------
         low, high : ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``. They are NaN for the reasons that the table's
-            notes give, and for a row with a level that the fit did not see. All rows
-            have one degree of freedom fewer than there are sites, which is too many
-            for a row with a feature that only two or three sites have.
+            notes give, and for a row with a level that the fit did not see. If a row's
+            risk rests on about 7 or more of the sites, it has the degrees of freedom
+            of all.
         """
         if self._state is None:
             raise ValueError(
@@ -183,6 +184,7 @@ def summarize_fit(
     sample_weight: Data = None,
     confidence: float = 0.95,
     feature_names: Data = None,
+    pos_label: Any = None,
 ) -> FitSummary:
     """Tabulate a logistic regression's coefficients, with confidence intervals.
 
@@ -215,6 +217,9 @@ def summarize_fit(
         The coverage of each interval, taken alone.
     feature_names : array-like of shape (n_features,), default=None
         Names for the columns of X, which a pipeline's steps pass on.
+    pos_label : label, default=None
+        Of two classes, the one whose log odds are shown. By default the greater, as in
+        ``coef_``. For the other, every sign is reversed.
 
     Returns
     -------
@@ -265,6 +270,9 @@ def summarize_fit(
     confidence = check_real(confidence, "confidence", 0, 1, "neither")
     model, steps = unwrap(estimator)
     _check_model(model)
+    if pos_label is not None and len(model.classes_) > 2:
+        raise ValueError("pos_label is for two classes. With more, each has its rows.")
+    positive = read_positive(model.classes_, pos_label)
     names = list(map(str, model_feature_names(model, steps, feature_names)))
     (rows, logits), labels = _read_rows(model, steps, X), read_labels(y)
     check_same_length(X=rows.shape[0], y=len(labels.codes))
@@ -288,10 +296,15 @@ def summarize_fit(
     own = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
     if has_intercept:
         own, names = np.column_stack([own, model.intercept_]), [*names, "intercept"]
-    classes = as_column(model.classes_)[-len(own) :]
+    classes = as_column(model.classes_)
+    if positive == 0:
+        own, classes = -own, classes[::-1]
+        found = found._replace(
+            estimate=-found.estimate, low=-found.high, high=-found.low
+        )
     columns = {
         "feature": np.tile(names, len(own)),
-        "class": classes.repeat(len(names)),
+        "class": classes[-len(own) :].repeat(len(names)),
         "coefficient": own.astype(float).ravel(),
         "plain": found.estimate.ravel(),
         "standard_error": found.standard_error.ravel(),
@@ -301,7 +314,7 @@ def summarize_fit(
     }
     target = "each class against the mean of the classes"
     if len(own) == 1:
-        target = " against ".join(name_domains(model.classes_[::-1]))
+        target = " against ".join(name_domains(classes[::-1]))
     source = count_of(len(codes), "weighted row" if np.ptp(weight) else "row")
     source += "" if sites is None else f" at {count_of(sites.max() + 1, 'site')}"
     unit = _name_unit(steps)

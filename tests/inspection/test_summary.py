@@ -125,6 +125,45 @@ def test_a_feature_of_few_sites_has_few_degrees_of_freedom(n_sites):
     assert_allclose(found["high"][0] - found["low"][0], 2 * margin, rtol=1e-5)
 
 
+def test_so_has_the_risk_of_a_row_with_that_feature():
+    X, y = make(2000)
+    X[:, 1], site = np.arange(2000) % 20 < 2, np.arange(2000) % 20
+    y[(site == 0) & (np.arange(2000) < 1200)] = 1
+    found, design = summarize(X, y, sample_domain=site), np.c_[X, np.ones(2000)]
+    rows = np.zeros((2, design.shape[1]))
+    rows[:, -1] = rows[0, 1] = 1
+    p = expit(design @ found["plain"])
+    information = design.T * (p * (1 - p)) @ design
+    influence = design @ np.linalg.solve(information, rows[0])
+    shares = np.bincount(site, p * (1 - p) * influence**2)
+    freedom = [shares.sum() ** 2 / (shares**2).sum(), 19]
+    assert freedom[0] < 2.1
+    state = found._state["inference"]
+    quantities = rows @ state["to_user"]
+    errors = np.sqrt(np.diag(quantities @ state["sandwich"] @ quantities.T))
+    low, high = (
+        np.log(e[:, 1] / (1 - e[:, 1])) for e in found.predict_interval(rows[:, :-1])
+    )
+    assert_allclose(
+        (high - low)[0] / 2, stats.t.ppf(0.975, freedom[0]) * errors[0], 0.01
+    )
+    least = np.sqrt(rows[1] @ np.linalg.solve(information, rows[1]))
+    assert_allclose((high - low)[1] / 2, stats.t.ppf(0.975, 19) * max(errors[1], least))
+
+
+def test_the_event_may_be_the_lesser_label():
+    names = np.array(["survived", "died"])[1 * y]
+    found, expected = summarize(X, names, pos_label="died"), summarize(X, y)
+    for name in "coefficient", "plain", "standard_error", "low", "high", "flip_radius":
+        assert_allclose(found[name], expected[name], rtol=1e-3)
+    assert set(found["class"]) == {"died"}
+    assert "Log odds of died against survived" in repr(found)
+    with pytest.raises(ValueError, match="matches no class"):
+        summarize(X, names, pos_label="dead")
+    with pytest.raises(ValueError, match="pos_label is for two classes"):
+        summarize(*make(300, n_classes=3), pos_label=0)
+
+
 @pytest.mark.parametrize(("n", "intercept"), [(200, 0), (1500, -4.5)])
 def test_intervals_cover(n, intercept, monkeypatch):
     monkeypatch.setattr("skrobust._logit._s_value._MAX_WORK", 0)  # for speed
@@ -224,6 +263,38 @@ def test_one_hot_levels_sum_to_zero():
     assert "collinear levels" in repr(found)
     low, _ = found.predict_interval(pd.DataFrame({"level": ["a", "new"], "x": 0.0}))
     assert np.isnan(low[:, 0]).tolist() == [False, True]
+
+
+def test_features_with_gaps_in_the_same_rows_keep_their_other_levels():
+    first, second = np.where(ROWS % 7, [ROWS % 2, ROWS % 3], 9)
+    levels = OneHotEncoder(sparse_output=False).fit_transform(np.c_[first, second])
+    found = summarize(levels, y)
+    assert np.isnan(found["plain"]).nonzero()[0].tolist() == [2, 6]
+    contrasts = levels[:, [0, 3, 4]] - levels[:, [1, 5, 5]]
+    a, b, c, _, intercept = summarize(np.c_[contrasts, levels[:, 2]], y)["plain"]
+    expected = [a, -a, np.nan, b, c, -b - c, np.nan, intercept]
+    assert_allclose(found["plain"], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_a_copied_feature_leaves_the_intercept_at_the_mean_of_its_levels(container):
+    levels = np.eye(3)[(ROWS % 10).clip(max=2)]
+    found = summarize(container(np.c_[levels, levels]), y)
+    assert np.isnan(found["plain"][:-1]).all()
+    assert_allclose(
+        found["plain"][-1], np.log((y @ levels) / ((1 - y) @ levels)).mean()
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_copy_without_an_intercept_keeps_the_levels_contrasts(seed):
+    level, flag = np.random.default_rng(seed).integers([3, 2], size=(300, 2)).T
+    columns = np.c_[np.eye(3)[level], flag, 2 * flag - 1]
+    model = LogisticRegression(fit_intercept=False).fit(columns, y)
+    low, high = summarize_fit(model, columns, y).predict_interval(columns)
+    expected = summarize(np.c_[level == 1, level == 2, flag] * 1.0, y)
+    ends = expected.predict_interval(np.c_[level == 1, level == 2, flag] * 1.0)
+    assert_allclose([low, high], ends, rtol=1e-5)
 
 
 def test_a_separated_level_spoils_no_other():
