@@ -40,7 +40,7 @@ old = (period < 5) & site.isin(countries[:6])
 # labels, which is enough to check their feed, and in the next period with them.
 
 pipeline = make_pipeline(StandardScaler(), LogisticRegression())
-model = fitted = DomainAdapter(pipeline, cv=3, max_features=0).fit(
+model = fitted = DomainAdapter(pipeline, cv=3).fit(
     X[old], y[old], sample_domain=site[old], sample_period=period[old]
 )
 

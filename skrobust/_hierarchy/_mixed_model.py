@@ -196,9 +196,9 @@ def fit_variances(labels: Quadratic, time: Array, fixed_site: Array) -> Array:
     is_learnt, prior = np.ones((6, d), bool), prior_variances(d)
     is_learnt[[WALK, SHOCK, DRIFT, NOISE]] = n_periods > 1
     is_learnt[SITE:] &= n_sites > 1
-    # Where sites differ, features are there for that. Free to follow each period, their
-    # coefficients chase the seasons, and stay one behind.
-    is_learnt[[WALK, SHOCK, DRIFT, NOISE], 2:] &= n_sites == 1
+    # Free to follow each period, the features' coefficients chase the seasons, and stay
+    # one behind.
+    is_learnt[[WALK, SHOCK, DRIFT, NOISE], 2:] = False
     # From an equal start, neither a walk nor a shock takes what the other explains.
     variances = np.where(is_learnt, prior[SITE], prior)
     for _ in range(_MAX_VARIANCE_STEPS):

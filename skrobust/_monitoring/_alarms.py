@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, stdtrit
@@ -12,6 +13,7 @@ from skrobust._hierarchy._grouped_labels import Likelihood, times
 from skrobust._hierarchy._mixed_model import Quadratic
 from skrobust._monitoring._panel import Panel
 from skrobust._typing import Array
+from skrobust._validation._event_scores import ratio
 
 # The chance of a false alarm that all sites share, for their labels and their feeds.
 LABEL_LEVEL, FEED_LEVEL = 0.04, 0.01
@@ -26,30 +28,62 @@ _MAX_INFLATION = 3
 
 
 def pooled_calibration(panel: Panel) -> tuple[float, float, bool] | None:
-    """Return all sites' observed over expected, in the latest period and before it.
+    """Return observed over expected at the sites with a past: latest, and before.
 
-    The earlier ratio is standardised to the latest period's mix of sites. Also tell
-    whether the latest lies outside the earlier ones' prediction interval.
+    Also tell whether the change lies outside a prediction interval. Each earlier period
+    is held against the others, for DerSimonian and Laird's variance between periods.
     """
-    periods = [period for period in panel.periods if period.totals[3].sum() > 0]
-    if (n_earlier := len(periods) - 1) < 1:
-        return None
-    past = np.zeros((2, 1 + max(period.sites.max() for period in periods)))
+    periods = [period for period in panel.periods if period.totals[1].any()]
+    past = np.zeros((3, len(panel.spread)))
     for period in periods[:-1]:
-        past[:, period.sites] += period.totals[2:]
-    # One event at the pooled ratio stands in for a past that a site lacks.
-    usual = (past[0] + 1) / (past[1] + past[1].sum() / (past[0].sum() + 0.5))
-    observed, expected = np.transpose(
-        [(p.totals[2].sum(), p.totals[3] @ usual[p.sites]) for p in periods]
+        past[:, period.sites] += period.totals[1:]
+    if not periods:
+        return None
+    latest = _compare(periods[-1].totals[1:], past[:, periods[-1].sites])
+    if latest is None or not np.isfinite(latest.ratios).all():
+        return None
+    earlier = [
+        (found.change, found.variance, found.concentration)
+        for one in periods[:-1]
+        if (found := _compare(one.totals[1:], past[:, one.sites] - one.totals[1:]))
+    ]
+    limit = np.inf
+    if len(earlier) > 1:
+        changes, variances, concentrations = np.transpose(earlier)
+        between = np.average(changes**2 - variances, weights=1 / variances).clip(min=0)
+        # That may all be the sites' own noise, of which fewer sites cancel less.
+        usual = np.average(concentrations, weights=1 / variances)
+        between *= max(latest.concentration / usual, 1)
+        error = np.sqrt(between + latest.variance)
+        limit = stdtrit(len(earlier) - 1, 1 - LABEL_LEVEL / 2) * error
+    return latest.ratios[0], latest.ratios[1], abs(latest.change) > limit
+
+
+class _Comparison(NamedTuple):
+    ratios: Array  # (2,) observed over expected in a period, and in the others
+    change: float  # in the log odds ratio of observed to expected
+    variance: float
+    concentration: float  # 1 over the effective number of sites
+
+
+def _compare(now: Array, others: Array) -> _Comparison | None:
+    """Standardise two sets of rows to one mix of sites, by Cochran's weights.
+
+    Each has the sites' sizes, events and expected events, as (3, n_sites).
+    """
+    both = np.array([now, others]).clip(min=0)
+    if not (both := both[..., both[:, 0].all(axis=0)]).size:
+        return None
+    shares = both[::-1, 0] / both[:, 0].sum(axis=0)  # a site's weight over its size
+    counts = np.vecdot(both, shares[:, None])
+    events, rest = counts[:, 1:] + 0.5, counts[:, :1] - counts[:, 1:] + 0.5
+    woolf = 1 / events[:, 0] + 1 / rest[:, 0]
+    return _Comparison(
+        ratio(counts[:, 1], counts[:, 2]),
+        float([1, -1] @ np.log(events / rest) @ [1, -1]),
+        float(woolf @ (np.vecdot(both[:, 0], shares**2) / counts[:, 0])),
+        float(np.sum((both[0, 0] * shares[0] / counts[0, 0]) ** 2)),
     )
-    logs, noise = np.log((observed + 0.5) / (expected + 0.5)), 1 / (observed + 0.5)
-    between = logs[:-1].var(ddof=1) - noise[:-1].mean() if n_earlier > 1 else np.inf
-    between, latest = max(between, 0), periods[-1]
-    of_past = between / n_earlier + 1 / (past[0, latest.sites].sum() + 0.5)
-    error = np.sqrt(between + noise[-1] + of_past)
-    limit = stdtrit(max(n_earlier - 1, 1), 1 - LABEL_LEVEL / 2) * error
-    ratio, before = np.array([observed[-1], expected[-1]]) / latest.totals[3].sum()
-    return ratio, before, abs(logs[-1] - logs[:-1].mean()) > limit
 
 
 def _chart(panel: Panel) -> Iterator[tuple[int, Array, Array, Array | float]]:

@@ -32,6 +32,11 @@ MAX_FEATURES = 20
 _MAX_CANDIDATES = 100
 # Chance seldom reaches this z-score, and a feature let in by chance costs little.
 _MIN_Z = 3.0
+# Of a column's variance within sites. With more, as the weather has, it is confounded
+# with time: its slope within a period would be carried to the next one's other values.
+_MAX_BETWEEN_PERIODS = 0.1
+# With more of their rows in a single period each, sites cannot show such a share.
+_MAX_IN_ONE_PERIOD = 0.9
 # In standard deviations. A stray value must not swing a row's logits without limit.
 _CLIP = 3.0
 # Of a column's size. A smaller spread is the rounding of a constant.
@@ -160,6 +165,25 @@ def linear_features(estimator: Estimator, X: Data, weight: Array) -> Features:
     return Features.learn(table, columns, names, weight, is_raw=False)
 
 
+def steady_columns(x: Array, weight: Array, site: Array, period: Array) -> Array:
+    """Return the columns whose means hardly move in time, by a nested ANOVA.
+
+    Sites that all but coincide with periods, as batches do, count as one.
+    """
+
+    def variance_within(group: Array) -> Array:
+        group = np.unique(group, return_inverse=True)[1]
+        size = np.bincount(group, weight).clip(min=np.finfo(float).tiny)
+        means = _totals(group, weight, x) / size[:, None]
+        freedom = weight @ (1 - weight / size[group])
+        return weight @ (x - means[group]) ** 2 / max(freedom, _ROUNDING)
+
+    cells = sparse.csr_array((weight, (site, period)))
+    site = site * (cells.max(axis=1).sum() < _MAX_IN_ONE_PERIOD * weight.sum())
+    in_sites, in_cells = map(variance_within, (site, site * cells.shape[1] + period))
+    return np.flatnonzero(in_cells >= (1 - _MAX_BETWEEN_PERIODS) * in_sites)
+
+
 def screen(
     x: Array,
     logits: Array,
@@ -174,28 +198,31 @@ def screen(
     In each group, a score test asks whether the residuals follow a column once each
     cell has its own offset. The squared statistics add up to a test of heterogeneity.
     """
-
-    def totals(codes: Array, by: Array, values: Array) -> Array:
-        shape = codes.max() + 1, len(codes)
-        return sparse.csc_array((by, codes, np.arange(len(by) + 1)), shape) @ values
-
     excess, variance = np.zeros((2, len(groupings), x.shape[1]))
     for risk, y in zip(expit(logits), event, strict=True):
         share = weight * risk * (1 - risk) + np.finfo(float).tiny
         share /= np.bincount(cell, share)[cell]
         residual = weight * (y - risk)
         residual -= share * np.bincount(cell, residual)[cell]
-        centred = x - totals(cell, share, x)[cell]
+        centred = x - _totals(cell, share, x)[cell]
+        # HC2's correction for the cell's offset. Else many small sites seem to differ.
+        unbiased = residual**2 / np.maximum(1 - share, _ROUNDING)
         for index, group in enumerate(groupings):
-            spread = totals(group, residual**2, centred**2)
+            spread = _totals(group, unbiased, centred**2)
             # The 1 silences a column that hardly varies in a group.
-            squares = totals(group, residual, centred) ** 2
+            squares = _totals(group, residual, centred) ** 2
             excess[index] += ((squares - spread) / (spread + 1)).sum(axis=0)
             variance[index] += 2 * len(spread)
     # Rounded, so that ties break alike in any container. A column that mirrors an
     # earlier one, as in a one-hot pair, then has the same score, and is left out.
     z, columns = np.unique((excess / np.sqrt(variance)).max(0).round(6), True)
     return columns[z > _MIN_Z][::-1][:limit]
+
+
+def _totals(group: Array, weight: Array, values: Array) -> Array:
+    """Return each group's weighted sum of some rows."""
+    shape = group.max() + 1, len(group)
+    return sparse.csc_array((weight, group, np.arange(len(group) + 1)), shape) @ values
 
 
 def _name_columns(steps: list[Estimator], table: Data, columns: Array) -> list[str]:

@@ -42,6 +42,7 @@ from skrobust._monitoring._features import (
     named_features,
     screen,
     source_table,
+    steady_columns,
 )
 from skrobust._monitoring._names import MAX_OLD_PERIODS, record_domains
 from skrobust._monitoring._new_site import Labelled, MeansRegression, NewSite, replay
@@ -264,14 +265,14 @@ def _screened(
     sample = _sample(len(places), _MAX_PROBED)
     x = candidates.read(take_rows(table, places[sample]), len(sample))
     rows, weight = old.rows.take(sample), old.weight[sample]
-    cell, *groupings = (
+    cell, site, period = (
         np.unique(codes[sample], return_inverse=True)[1]
         for codes in (old.cells(), old.site, old.period)
     )
-    event, groupings = rows.events(old.y[sample]), [g for g in groupings if g.any()]
-    return candidates.take(
-        screen(x, rows.logits, event, weight, cell, groupings or [cell], limit)
-    )
+    event, steady = rows.events(old.y[sample]), steady_columns(x, weight, site, period)
+    groupings = [codes for codes in (site, period) if codes.any()] or [cell]
+    chosen = screen(x[:, steady], rows.logits, event, weight, cell, groupings, limit)
+    return candidates.take(steady[chosen])
 
 
 def _fit_panel(
@@ -314,7 +315,7 @@ def _learn_new_site(
         if found:
             before[..., 0] = found[1][:, site_of_cell]
         prior = Effects.independent(before + mean[:, None], panel.variances[1:].sum(0))
-    new = NewSite(mean, panel.variances[SITE], 0 * mean, found and found[0])
+    new = NewSite(mean, panel.site_variance(), 0 * mean, found and found[0])
     return new, replay(old, panel, prior, before), panel
 
 

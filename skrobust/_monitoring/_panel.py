@@ -140,6 +140,17 @@ class Panel:
         expanded = replace(panel, periods=[step.period for step in panel.filter()])
         return replace(panel, variances=expanded.fit_variances())
 
+    def of_class(self, positive: int | None) -> Self:
+        """Return the panel with the totals of this class, of two."""
+        if positive == self.positive:
+            return self
+        periods = []
+        for period in self.periods:
+            totals = period.totals.copy()
+            totals[2:] = np.maximum(totals[1] - totals[2:], 0)
+            periods.append(replace(period, totals=totals))
+        return replace(self, positive=positive, periods=periods)
+
     def prior(self) -> Effects:
         """Return the levels before any label."""
         spread = np.where(np.isnan(self.spread), self.variances[SITE], self.spread)
@@ -184,6 +195,18 @@ class Panel:
             periods.append(period)
         sizes = [period.totals[1].sum() for period in periods]
         return replace(self, periods=periods), np.average(means, 0, sizes)
+
+    def site_variance(self) -> Array:
+        """Return the variance of a site's effect, if it is to end like these sites.
+
+        Sites that each keep to a trend spread faster than their random walks say. The
+        first site must have no labels.
+        """
+        *_, (*_, levels) = self.filter()
+        squares = (levels.mean - levels.mean[:, :1]) ** 2
+        squares += np.linalg.diagonal(levels.own)
+        excess = np.mean(squares[:, 1:] - squares[:, :1], axis=(0, 1))
+        return self.variances[SITE] + excess.clip(min=0) * (len(self.periods) > 1)
 
     def lack_of_fit(self, logits: Array) -> Array:
         """Return what the recent labels add to these log odds, beyond any correction.

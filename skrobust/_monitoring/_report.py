@@ -17,6 +17,7 @@ from skrobust._monitoring._panel import NOW, Panel, Period
 from skrobust._monitoring._ranking import latest_ranking
 from skrobust._monitoring._recalibration import Recalibration
 from skrobust._typing import Array
+from skrobust._validation._functions import read_positive
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -119,9 +120,15 @@ class SiteReport(Table):
         return ax
 
 
-def make_report(model: Recalibration, classes: Array, period: Any) -> SiteReport:
+def make_report(
+    model: Recalibration, classes: Array, period: Any, pos_label: Any
+) -> SiteReport:
     """Return the report of one period, or with None of each site's latest."""
     panel = model.panel
+    if pos_label is not None:
+        if len(classes) > 2:
+            raise ValueError("report takes a pos_label only with two classes.")
+        panel = panel.of_class(read_positive(classes, pos_label))
     last = NOW if period is None else _find_time(panel, period)
     periods = [one for one in panel.periods if one.time <= last]
     if not periods:
@@ -155,7 +162,7 @@ def make_report(model: Recalibration, classes: Array, period: Any) -> SiteReport
     needs_refit = ranking is not None and ranking[2]
     if pooled := pooled_calibration(replace(panel, periods=periods)):
         notes.append(
-            f"All sites together: {pooled[0]:.2f} in the latest period with labels, "
+            f"All sites with a past: {pooled[0]:.2f} in the latest period with labels, "
             f"and {pooled[1]:.2f} before."
             + " That is beyond what the past showed: check the labels."
             * int(pooled[2])

@@ -72,10 +72,10 @@ class DomainAdapter(DomainWrapper):
     """A classifier that is checked, judged and recalibrated at each site and over time.
 
     The estimator is fitted once. A logistic mixed model on its logits then gives each
-    site an offset, a slope and a few coefficients of its own, which follow the site's
-    drift and the drift that all share. `adapt` adds labels as they come, and `report`
-    names the sites in trouble. On rows without labels, `check` looks for a broken feed
-    and `estimate` says how the model will score.
+    site an offset, a slope and a few coefficients of its own. The first two follow the
+    site's drift and the drift that all share. `adapt` adds labels as they come, and
+    `report` names the sites in trouble. On rows without labels, `check` looks for a
+    broken feed and `estimate` says how the model will score.
 
     After `fit` it predicts as `estimator` does, unless it is told the rows' sites. An
     adapted model is frozen: `clone` returns it as it is, so it keeps what it learned
@@ -528,7 +528,7 @@ class DomainAdapter(DomainWrapper):
             _draws=draws,
         )
 
-    def report(self, period: Any = None) -> SiteReport:
+    def report(self, period: Any = None, *, pos_label: Any = None) -> SiteReport:
         """Say how each site is calibrated, which are in trouble, and whether to refit.
 
         A site alarms if its latest labels lie outside what its own past and that
@@ -540,6 +540,9 @@ class DomainAdapter(DomainWrapper):
         period : period, default=None
             The period to report on, as `sample_period` named it. By default, each
             site's latest with labels.
+        pos_label : label, default=None
+            Of two classes, the one whose rows are the events. By default a threshold's
+            own `pos_label`, or else the greater. Alarms do not depend on it.
 
         Returns
         -------
@@ -549,7 +552,8 @@ class DomainAdapter(DomainWrapper):
             `needs_refit` and `plot(domain=None)`.
         """
         check_is_fitted(self)
-        return make_report(self._get_recalibration("report"), self.classes_, period)
+        model = self._get_recalibration("report")
+        return make_report(model, self.classes_, period, pos_label)
 
     @property
     def correction_(self) -> Correction:

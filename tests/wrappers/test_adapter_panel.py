@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, logit
 from sites import make_sites
 from sklearn import config_context
 from sklearn.base import clone
@@ -21,6 +22,8 @@ from sklearn.preprocessing import StandardScaler
 
 from skrobust import DomainAdapter
 from skrobust._input._periods import read_periods
+from skrobust._monitoring._alarms import pooled_calibration
+from skrobust._monitoring._features import screen, steady_columns
 from skrobust._monitoring._names import MAX_OLD_PERIODS, warn_of_odd_steps
 from skrobust.inspection import validate_domains
 
@@ -294,6 +297,109 @@ def test_the_pickle_does_not_grow_with_the_rows(fitted):
     assert len(pickle.dumps(few)) == len(pickle.dumps(many))
 
 
+@pytest.mark.parametrize("has_sites", [False, True])
+def test_a_feature_that_moves_with_the_seasons_does_not_adapt(has_sites):
+    rows, rng = draw(range(12)), np.random.default_rng(0)
+    season = 2 * np.sin(np.pi * rows.period / 12)
+    X = rows.X + np.outer(season - 1, [1, 0])
+    # Each effect differs between periods. The first one's is of the day's anomaly.
+    slopes = 1 + np.cos(rows.period)
+    y = slopes * rows.X.sum(axis=1) + rng.logistic(size=len(X)) > 1
+    old, site = rows.period < 8, rows.site if has_sites else None
+    model = DomainAdapter(LOGISTIC, cv=2)
+    model.fit(
+        X[old],
+        y[old],
+        site if site is None else site[old],
+        sample_period=rows.period[old],
+    )
+    assert model.adapted_features_.tolist() == [1]
+
+
+def test_many_small_sites_let_in_only_the_feature_that_differs():
+    rng, site = np.random.default_rng(0), np.arange(20_000) // 7
+    x = rng.normal(size=(len(site), 10))
+    slope = rng.normal(size=site.max() + 1)[site]
+    y = slope * x[:, 4] + rng.logistic(size=len(site)) > 0
+    ones = np.ones(len(site))
+    assert screen(x, 0 * ones[None], y[None], ones, site, [site], 5).tolist() == [4]
+
+
+def test_periods_of_few_rows_are_not_taken_for_seasons():
+    rng, period = np.random.default_rng(0), np.arange(1200) // 3
+    x = rng.normal(size=(1200, 3)) + np.outer(np.sin(period / 40), [0, 0.2, 1])
+    assert steady_columns(x, np.ones(1200), 0 * period, period).tolist() == [0, 1]
+
+
+def test_two_passing_sites_do_not_overrule_the_lasting_ones():
+    rows = draw(range(4))
+    for site, period, shift in (0, 0, -2), (1, 3, 2):
+        rows = rows.take((rows.site != site) | (rows.period == period))
+        rows.X[rows.site == site] += 2 * shift
+    steady = steady_columns(rows.X, np.ones(len(rows.y)), rows.site, rows.period)
+    assert steady.tolist() == [0, 1]
+
+
+def test_a_column_is_steady_if_it_is_so_within_each_site():
+    rows = draw(range(8), 20)
+    rows = rows.take((rows.site < 6) | (rows.period > 3))  # half of the sites open late
+    opposite_seasons = np.sin(rows.period) * (-1) ** rows.site
+    x = rows.X + np.c_[3 * (rows.site >= 6), opposite_seasons]
+    assert steady_columns(x, np.ones(len(x)), rows.site, rows.period).tolist() == [0]
+
+
+@pytest.mark.parametrize("sites_last", [True, False])
+def test_seasons_show_in_small_weighted_cells_and_in_sites_of_one_period(sites_last):
+    rng, (period, site) = (
+        np.random.default_rng(0),
+        np.divmod(np.arange(12_000) // 3, 400),
+    )
+    x = rng.normal(size=(len(site), 2)) + np.outer(np.sin(period), [0, 1])
+    site += 400 * period * (not sites_last)
+    period[::100] = 0  # a few stray rows
+    weight = rng.lognormal(size=len(site))
+    assert steady_columns(x, weight, site, period).tolist() == [0]
+
+
+def test_an_effect_that_turns_with_the_seasons_is_not_carried_into_the_next():
+    rows, rng = draw(range(12), 30), np.random.default_rng(0)
+    effects = np.c_[1.5 * np.sin(np.pi * (rows.period - 3) / 6), np.ones(len(rows.y))]
+    y = np.vecdot(rows.X, effects) + rng.logistic(size=len(rows.y)) > 0
+    old, late = rows.period < 8, rows.period > 9
+    model = DomainAdapter(LOGISTIC, cv=2)
+    model.fit(rows.X[old], y[old], sample_period=rows.period[old])
+    assert 0 in model.adapted_features_
+    X, y = rows.X[late], y[late]
+    before, after = (log_loss(y, m.predict_proba(X)) for m in (model, model.adapt(X)))
+    assert after < 1.1 * before
+
+
+def test_a_new_site_is_as_far_out_as_the_old_ones_have_drifted():
+    rows, rng = draw(range(8)), np.random.default_rng(0)
+    offset = OFFSETS[rows.site] * (rows.period / 4 - 1)  # the old ones were there
+    y = rng.random(len(offset)) < expit(logit(rows.risk) + offset)
+    effects = fit(rows._replace(y=y))._get_recalibration("adapt").effects
+    assert_allclose(np.sqrt(effects.covariance()[0, 0, 0, 0]), 2 * OFFSETS.std(), 0.2)
+
+
+def test_the_report_counts_the_events_of_either_class(fitted):
+    rows = draw([6], shift=2.0 * (np.arange(N_SITES) == 3))
+    model = adapt(fitted, rows)
+    found, usual = model.report(pos_label=0), model.report()
+    expected = np.bincount(rows.site, fitted.predict_proba(rows.X)[:, 0])
+    assert_allclose(
+        found["observed_expected"], np.bincount(rows.site, 1 - rows.y) / expected
+    )
+    assert_array_equal(found["alarm"], usual["alarm"])
+    assert found["reason"][3].startswith("fewer of class 0")
+    assert "Events of class 0" in repr(found)
+    assert repr(model.report(pos_label=1)) == repr(usual)
+    with pytest.raises(ValueError, match="matches no class"):
+        model.report(pos_label="0")
+    with pytest.raises(ValueError, match="only with two classes"):
+        DomainAdapter(LOGISTIC, cv=2).fit(*make_sites(n_classes=3)).report(pos_label=0)
+
+
 def test_shocks_that_all_sites_share_promise_nothing_and_cost_nothing():
     ratios = []
     for seed in range(4):
@@ -400,8 +506,74 @@ class TestTheReport:
         assert "check the labels" not in " ".join(sound.split())
         lost = NEW._replace(y=NEW.y * (np.arange(len(NEW.y)) % 10 < 3))
         found = " ".join(repr(adapt(fitted, lost).report()).split())
-        assert 0.25 < float(found.split("All sites together: ")[1][:4]) < 0.35
+        assert 0.25 < float(found.split("All sites with a past: ")[1][:4]) < 0.35
         assert "check the labels" in found
+
+    def test_sites_that_open_are_no_change_of_the_others(self, fitted):
+        opened = draw([5], 300, shift=1.5)
+        model = adapt(adapt(fitted, NEW), opened._replace(site=opened.site + N_SITES))
+        assert model.report()._notes[0] == adapt(fitted, NEW).report()._notes[0]
+        assert "with a past" not in repr(
+            adapt(fitted, opened._replace(site=opened.site + N_SITES)).report()
+        )
+
+    def test_a_change_at_all_sites_is_noted_for_either_class(self):
+        model = adapt(fit(draw(range(6), 200, base=-4)), draw([6], 200, base=-3.3))
+        for event in 0, 1:
+            assert "check the labels" in model.report(pos_label=event)._notes[0]
+
+    def test_equal_periods_have_equal_ratios_however_rare_the_events(self):
+        rows = draw([0], 30, base=-5)
+        model = DomainAdapter(LOGISTIC).fit(*OLD[:2])
+        for period in range(3):
+            model = adapt(model, rows._replace(period=period))
+        ratio = rows.y.sum() / model.estimator_.predict_proba(rows.X)[:, 1].sum()
+        assert model.report()._notes[0].count(f"{ratio:.2f}") == 2
+
+    @staticmethod
+    def pooled(sizes, observed, expected):
+        """Take arrays that broadcast to (n_periods, n_sites)."""
+        totals = np.stack(np.broadcast_arrays(sizes, sizes, observed, expected), axis=1)
+        sites = np.arange(totals.shape[-1])
+        periods = [SimpleNamespace(sites=sites, totals=1.0 * one) for one in totals]
+        return pooled_calibration(SimpleNamespace(periods=periods, spread=sites))
+
+    def test_a_site_with_one_earlier_label_hides_no_change(self):
+        sizes, observed = np.full((7, 10), 100), np.full((7, 10), 20)
+        sizes[:-1, 0], observed[:-1, 0], observed[-1] = np.arange(6) == 5, 0, 10
+        latest, before, is_beyond = self.pooled(sizes, observed, 0.2 * sizes)
+        assert_allclose([latest, before], [0.5, 1], atol=0.01)
+        assert is_beyond
+
+    @pytest.mark.parametrize("events", [0, 100])
+    def test_a_site_of_certain_predictions_is_calibrated(self, events):
+        counts = np.tile([20, events], (6, 1))
+        assert_allclose(self.pooled(100, counts, counts), [1, 1, False])
+
+    @pytest.mark.parametrize("world", ["tiny first", "turnover", "tiny sites"])
+    def test_the_note_on_all_sites_is_seldom_false(self, world):
+        rng, lived = np.random.default_rng(0), np.arange(16) // 2 - np.c_[:7]
+        sizes, shock = {
+            "tiny first": (np.c_[[1, *[400] * 6]] * np.ones(5, int), 0),
+            "turnover": (500 * np.isin(lived, [0, 1]), 0.3),
+            "tiny sites": (np.ones((4, 2000), int), 0),
+        }[world]
+        found = []
+        for _ in range(200):
+            risk = expit(rng.normal(-2, shock, (len(sizes), 1)))
+            found.append(
+                self.pooled(sizes, rng.binomial(sizes, risk), sizes * expit(-2))
+            )
+        latest, before, is_beyond = np.mean(found, axis=0)
+        assert_allclose(latest, before, rtol=0.07)
+        assert is_beyond < 0.1
+
+    def test_one_site_that_sends_its_labels_first_does_not_speak_for_all(self):
+        rng, sizes = np.random.default_rng(0), np.full((9, 20), 300)
+        sizes[-1, 1:] = 0
+        risks = expit(rng.normal(0, 0.3, (200, *sizes.shape)))
+        found = [self.pooled(sizes, rng.binomial(sizes, p), sizes / 2) for p in risks]
+        assert np.mean(found, axis=0)[2] < 0.12  # the variance rests on few periods
 
     def test_a_silent_site_is_named_with_its_period(self, fitted):
         report = adapt(fitted, NEW.take(NEW.site != 7)).report()
