@@ -90,21 +90,23 @@ def find_groups(logits: Array, pivot: Array) -> Array:
     return np.searchsorted(_EDGES, logits - pivot[:, None])
 
 
+def summing_matrix(group: Array, weight: Array, n_groups: int = 0) -> sparse.csc_array:
+    """Return the matrix that takes rows to each group's weighted sum of them."""
+    shape = n_groups or group.max() + 1, len(group)
+    return sparse.csc_array((weight, group, np.arange(len(group) + 1)), shape)
+
+
 def group_labels(
     logits: Array, event: Array, x: Array, weight: Array, cell: Array, pivot: Array
 ) -> GroupedLabels:
     """Sum rows by cell and group. `logits` and `event` are (n_problems, n_rows)."""
     n_cells, (n_rows, n_features) = cell.max() + 1, x.shape
-
-    def totals(index: Array, size: int) -> sparse.csc_array:
-        return sparse.csc_array((weight, index, np.arange(n_rows + 1)), (size, n_rows))
-
-    by_cell, by_group, scores = totals(cell, n_cells), [], []
+    by_cell, by_group, scores = summing_matrix(cell, weight), [], []
     norms = np.vecdot(x, x)[:, None][:, :n_features]
     for z, y, group in zip(logits, event, find_groups(logits, pivot), strict=True):
         group += cell * _N_GROUPS
         columns = np.column_stack([np.ones(n_rows), y, risk := expit(z), x, norms])
-        by_group.append(totals(group, n_cells * _N_GROUPS) @ columns)
+        by_group.append(summing_matrix(group, weight, n_cells * _N_GROUPS) @ columns)
         scores.append(by_cell @ (x * (y - risk)[:, None]))
     sums = np.reshape(by_group, (len(logits), n_cells, _N_GROUPS, -1))
     products = np.zeros((len(logits), n_cells, n_features, n_features))

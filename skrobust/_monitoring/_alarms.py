@@ -34,11 +34,11 @@ def pooled_calibration(panel: Panel) -> tuple[float, float, bool] | None:
     is held against the others, for DerSimonian and Laird's variance between periods.
     """
     periods = [period for period in panel.periods if period.totals[1].any()]
+    if not periods:
+        return None
     past = np.zeros((3, len(panel.spread)))
     for period in periods[:-1]:
         past[:, period.sites] += period.totals[1:]
-    if not periods:
-        return None
     latest = _compare(periods[-1].totals[1:], past[:, periods[-1].sites])
     if latest is None or not np.isfinite(latest.ratios).all():
         return None

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.special import expit
 from sklearn.utils import gen_batches
 
+from skrobust._hierarchy._grouped_labels import summing_matrix
 from skrobust._inner import (
     encodes_y,
     holds_part_with,
@@ -174,7 +175,7 @@ def steady_columns(x: Array, weight: Array, site: Array, period: Array) -> Array
     def variance_within(group: Array) -> Array:
         group = np.unique(group, return_inverse=True)[1]
         size = np.bincount(group, weight).clip(min=np.finfo(float).tiny)
-        means = _totals(group, weight, x) / size[:, None]
+        means = summing_matrix(group, weight) @ x / size[:, None]
         freedom = weight @ (1 - weight / size[group])
         return weight @ (x - means[group]) ** 2 / max(freedom, _ROUNDING)
 
@@ -204,25 +205,19 @@ def screen(
         share /= np.bincount(cell, share)[cell]
         residual = weight * (y - risk)
         residual -= share * np.bincount(cell, residual)[cell]
-        centred = x - _totals(cell, share, x)[cell]
+        centred = x - (summing_matrix(cell, share) @ x)[cell]
         # HC2's correction for the cell's offset. Else many small sites seem to differ.
         unbiased = residual**2 / np.maximum(1 - share, _ROUNDING)
         for index, group in enumerate(groupings):
-            spread = _totals(group, unbiased, centred**2)
+            spread = summing_matrix(group, unbiased) @ centred**2
             # The 1 silences a column that hardly varies in a group.
-            squares = _totals(group, residual, centred) ** 2
+            squares = (summing_matrix(group, residual) @ centred) ** 2
             excess[index] += ((squares - spread) / (spread + 1)).sum(axis=0)
             variance[index] += 2 * len(spread)
     # Rounded, so that ties break alike in any container. A column that mirrors an
     # earlier one, as in a one-hot pair, then has the same score, and is left out.
     z, columns = np.unique((excess / np.sqrt(variance)).max(0).round(6), True)
     return columns[z > _MIN_Z][::-1][:limit]
-
-
-def _totals(group: Array, weight: Array, values: Array) -> Array:
-    """Return each group's weighted sum of some rows."""
-    shape = group.max() + 1, len(group)
-    return sparse.csc_array((weight, group, np.arange(len(group) + 1)), shape) @ values
 
 
 def _name_columns(steps: list[Estimator], table: Data, columns: Array) -> list[str]:

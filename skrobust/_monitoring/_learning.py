@@ -202,7 +202,7 @@ def _learn_sites(
     blank = blank.blank(blank.calibration, features, blank.panel.positive)
     x = features.read(table, max(seen.rows[-1], unseen.rows[-1]) + 1)
     old = old._replace(rows=old.rows._replace(x=x[seen.rows]))
-    panel, average = _fit_panel(blank.panel, old, periods)
+    panel, average, _ = _fit_panel(blank.panel, old, periods)
 
     if unseen.undertrained is not None and not unseen.undertrained.all():
         unseen = _take(unseen, ~unseen.undertrained[unseen.domain])._replace(
@@ -277,8 +277,8 @@ def _screened(
 
 def _fit_panel(
     blank: Panel, old: Labelled, periods: Periods | None
-) -> tuple[Panel, Array]:
-    """Return the panel of some rows, and the mean of its shared effects."""
+) -> tuple[Panel, Array, Effects]:
+    """Return the panel of some rows, its shared effects' mean and its last levels."""
     when: list[tuple[float, Any]] = [(PAST, None)]
     if periods is not None:
         when = list(zip(periods.time.tolist(), as_keys(periods.names), strict=True))
@@ -298,7 +298,7 @@ def _learn_new_site(
     site = domains.site.codes if domains.site else 0 * record.y
     old = _labelled(blank, record, site, periods := _merged(domains.periods))
     old = old._replace(rows=old.rows._replace(x=x[record.rows]))
-    panel, mean = _fit_panel(blank.panel, old._replace(site=site + 1), periods)
+    panel, mean, last = _fit_panel(blank.panel, old._replace(site=site + 1), periods)
 
     site_of_cell = np.zeros((cell := old.cells()).max() + 1, np.intp)
     site_of_cell[cell] = site
@@ -315,7 +315,7 @@ def _learn_new_site(
         if found:
             before[..., 0] = found[1][:, site_of_cell]
         prior = Effects.independent(before + mean[:, None], panel.variances[1:].sum(0))
-    new = NewSite(mean, panel.site_variance(), 0 * mean, found and found[0])
+    new = NewSite(mean, panel.site_variance(last), 0 * mean, found and found[0])
     return new, replay(old, panel, prior, before), panel
 
 

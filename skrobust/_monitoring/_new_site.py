@@ -6,9 +6,8 @@ from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from skrobust._hierarchy._grouped_labels import Likelihood, group_labels
+from skrobust._hierarchy._grouped_labels import Likelihood, group_labels, summing_matrix
 from skrobust._hierarchy._mixed_model import Effects, laplace
 from skrobust._monitoring._calibration import Rows, effective_weights, log_floored
 from skrobust._monitoring._features import Features
@@ -212,7 +211,6 @@ def _sum_by_site(
     batches: Iterable[tuple[slice, Array]], weight: Array, site: Array, n_sites: int
 ) -> Array:
     """Return each site's weight, and then its weighted sum of each column."""
-    entries = weight, site, np.arange(len(site) + 1)
-    members = sparse.csc_array(entries, (n_sites, len(site)))
+    members = summing_matrix(site, weight, n_sites)
     sums = sum(members[:, rows] @ x for rows, x in batches)
     return np.column_stack([np.bincount(site, weight, n_sites), sums])

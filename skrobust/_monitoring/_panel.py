@@ -183,10 +183,10 @@ class Panel:
             levels = condition(levels, period.sites, forecast, found)
             yield Step(period, forecast, found, levels)
 
-    def shared_mean(self) -> tuple[Self, Array]:
+    def shared_mean(self) -> tuple[Self, Array, Effects]:
         """Return the expanded panel, and the shared effects' mean over its labels.
 
-        The first site must have no labels.
+        Last come the latest levels. The first site must have no labels.
         """
         periods, means, d = [], [], self.start.shape[-1]
         for period, _, found, levels in self.filter():
@@ -194,15 +194,14 @@ class Panel:
             means.append(levels.mean[:, 0] - self.start[:, 0] + shock)
             periods.append(period)
         sizes = [period.totals[1].sum() for period in periods]
-        return replace(self, periods=periods), np.average(means, 0, sizes)
+        return replace(self, periods=periods), np.average(means, 0, sizes), levels
 
-    def site_variance(self) -> Array:
-        """Return the variance of a site's effect, if it is to end like these sites.
+    def site_variance(self, levels: Effects) -> Array:
+        """Return the variance of a site's effect, if it is to end like these levels.
 
         Sites that each keep to a trend spread faster than their random walks say. The
         first site must have no labels.
         """
-        *_, (*_, levels) = self.filter()
         squares = (levels.mean - levels.mean[:, :1]) ** 2
         squares += np.linalg.diagonal(levels.own)
         excess = np.mean(squares[:, 1:] - squares[:, :1], axis=(0, 1))
