@@ -46,8 +46,8 @@ from skrobust._typing import Array, Data
 MIN_EVENTS = 15
 # A larger cosine with a direction that the data leave open is more than rounding.
 _COSINE = 1e-4
-# A level with a copy then fixes only what no other does, to the square of this.
-_COPY_WEIGHT = 1e-4
+# Other collinear columns then fix only what no level does, to the square of this.
+_OTHER_WEIGHT = 1e-4
 # A site with all but this share of the information in a direction is alone in it.
 _ALONE = 1e-6
 # Smaller shares leave over 6 degrees of freedom, and would take a matrix for each site.
@@ -256,20 +256,21 @@ def _identify(
 ) -> tuple[Array, Array, Array]:
     """Return the map to the user's coefficients, and the collinear columns and levels.
 
-    Of all coefficients that give the same logits, it takes the shortest, as a ridge
-    penalty does. Those of one-hot levels then sum to zero. The intercept does not
-    count, nor does a separated level: its infinite coefficient would spoil the others.
-    Levels with a copy, as when two features have gaps in the same rows, count last.
+    Of all coefficients that give the same logits, it takes those with the least effects
+    over their columns' ranges, levels first. The effects of one-hot levels then sum to
+    zero. The intercept does not count, nor does a separated level: its infinite
+    coefficient would spoil the others.
     """
     to_user, null = design.to_user @ design.basis, design.to_user @ design.null
     is_collinear, is_level = np.zeros((2, len(to_user)), bool)
     if not null.size:
         return to_user, is_collinear, is_level
     size = np.sqrt(weight @ design.X**2)
-    share = np.linalg.norm(np.where(size, size, 1)[:, None] * design.null, axis=1)
-    counts = np.zeros(len(to_user), bool)
+    size[size == 0] = 1
+    scaled, span = size[:, None] * design.null, np.zeros(len(to_user))
     columns = X.tocsc() if sparse.issparse(X) else X
-    dependent, flags = np.flatnonzero(share[: X.shape[1]] > _COSINE), {}
+    share = np.linalg.norm(scaled[: X.shape[1]], axis=1)
+    dependent, flags = np.flatnonzero(share > _COSINE), {}
     for j in dependent:
         column = columns[:, [j]]
         column = (column.toarray() if sparse.issparse(X) else column).ravel()
@@ -278,17 +279,18 @@ def _identify(
         if (is_high != is_low).all():
             flags[j] = is_high
         own = proba[is_high]
-        counts[j] = (own * (1 - own)).mean(axis=0).min() > SEPARATED
+        if (own * (1 - own)).mean(axis=0).min() > SEPARATED:
+            span[j] = np.ptp(column.astype(float)) or size[j]
+    # Features with gaps in the same rows have a level in common, which would join them.
     copies = Counter(flag.tobytes() for flag in flags.values())
     copied = [j for j, flag in flags.items() if copies[flag.tobytes()] > 1]
-    is_copy = np.isin(np.arange(len(counts)), copied)
-    dependent = dependent[~is_copy[dependent]]
+    dependent = np.setdiff1d(dependent, np.array(copied, np.intp))
     # The levels of one feature depend only on each other, and no row has two.
-    basis = orth(null[dependent], _COSINE) if len(dependent) else np.empty((0, 0))
+    basis = orth(scaled[dependent], _COSINE) if len(dependent) else np.empty((0, 0))
     for members in np.unique(abs(basis @ basis.T) > _COSINE, axis=0):
         if len(group := set(dependent[members])) > 1 and group <= flags.keys():
             is_level[list(group)] = np.all(sum(flags[j] for j in group) <= 1)
-    root = (counts * np.where(is_copy, _COPY_WEIGHT, 1))[:, None]
+    root = (span * np.where(is_level, 1, _OTHER_WEIGHT))[:, None]
     to_user -= null @ np.linalg.lstsq(root * null, root * to_user, _COSINE**2)[0]
     return to_user, is_collinear, is_level
 

@@ -297,6 +297,23 @@ def test_a_copy_without_an_intercept_keeps_the_levels_contrasts(seed):
     assert_allclose([low, high], ends, rtol=1e-5)
 
 
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("unit", [1e-9, 1e-5, 1e7])
+def test_the_units_of_collinear_columns_change_no_other_row(unit, container):
+    levels, x = np.eye(3)[(ROWS % 10).clip(max=2)], X[:, 0]
+    reference = summarize(np.c_[levels[:, :2] - levels[:, 2:], x], y)["plain"]
+    a, b, _, intercept = reference
+    found = summarize(container(np.c_[levels, unit * x, 2 * unit * x]), y)["plain"]
+    assert_allclose(found, [a, b, -a - b, np.nan, np.nan, intercept], atol=1e-6)
+
+
+def test_scaled_levels_are_measured_from_their_mean_too():
+    levels = np.eye(3)[(ROWS % 10).clip(max=2)]
+    found = summarize(StandardScaler().fit_transform(levels), y)["plain"][:3]
+    log_odds = np.log((y @ levels) / ((1 - y) @ levels))
+    assert_allclose(found / levels.std(axis=0), log_odds - log_odds.mean(), atol=1e-6)
+
+
 def test_a_separated_level_spoils_no_other():
     level = np.array(["a", "b", "c"])[ROWS % 2]
     level[np.flatnonzero(y)[:4]] = "c"
