@@ -46,8 +46,6 @@ from skrobust._typing import Array, Data
 MIN_EVENTS = 15
 # A larger cosine with a direction that the data leave open is more than rounding.
 _COSINE = 1e-4
-# Other collinear columns then fix only what no level does, to the square of this.
-_OTHER_WEIGHT = 1e-4
 # A site with all but this share of the information in a direction is alone in it.
 _ALONE = 1e-6
 # Smaller shares leave over 6 degrees of freedom, and would take a matrix for each site.
@@ -256,10 +254,10 @@ def _identify(
 ) -> tuple[Array, Array, Array]:
     """Return the map to the user's coefficients, and the collinear columns and levels.
 
-    Of all coefficients that give the same logits, it takes those with the least effects
-    over their columns' ranges, levels first. The effects of one-hot levels then sum to
-    zero. The intercept does not count, nor does a separated level: its infinite
-    coefficient would spoil the others.
+    Of all coefficients that give the same logits, it takes those at which the effects
+    of one-hot levels sum to zero, and a constant column has none. A separated level
+    does not count: its infinite coefficient would spoil the others. An intercept that
+    this leaves open is collinear too.
     """
     to_user, null = design.to_user @ design.basis, design.to_user @ design.null
     is_collinear, is_level = np.zeros((2, len(to_user)), bool)
@@ -271,16 +269,17 @@ def _identify(
     columns = X.tocsc() if sparse.issparse(X) else X
     share = np.linalg.norm(scaled[: X.shape[1]], axis=1)
     dependent, flags = np.flatnonzero(share > _COSINE), {}
+    is_constant = np.zeros_like(is_level)
     for j in dependent:
         column = columns[:, [j]]
         column = (column.toarray() if sparse.issparse(X) else column).ravel()
         is_high, is_low = column == column.max(), column == column.min()
-        is_collinear[j] = True
+        is_collinear[j], is_constant[j] = True, is_high.all()
         if (is_high != is_low).all():
             flags[j] = is_high
         own = proba[is_high]
         if (own * (1 - own)).mean(axis=0).min() > SEPARATED:
-            span[j] = np.ptp(column.astype(float)) or size[j]
+            span[j] = np.ptp(column.astype(float)) * np.sqrt(len(column)) or size[j]
     # Features with gaps in the same rows have a level in common, which would join them.
     copies = Counter(flag.tobytes() for flag in flags.values())
     copied = [j for j, flag in flags.items() if copies[flag.tobytes()] > 1]
@@ -290,8 +289,11 @@ def _identify(
     for members in np.unique(abs(basis @ basis.T) > _COSINE, axis=0):
         if len(group := set(dependent[members])) > 1 and group <= flags.keys():
             is_level[list(group)] = np.all(sum(flags[j] for j in group) <= 1)
-    root = (span * np.where(is_level, 1, _OTHER_WEIGHT))[:, None]
-    to_user -= null @ np.linalg.lstsq(root * null, root * to_user, _COSINE**2)[0]
+    root = (span * (is_level | is_constant))[:, None]
+    settle = null @ np.linalg.pinv(root * null, _COSINE)
+    left_open = null[-1] - settle[-1] @ (root * null)
+    is_collinear[-1] |= size[-1] * np.linalg.norm(left_open) > _COSINE
+    to_user -= settle @ (root * to_user)
     return to_user, is_collinear, is_level
 
 

@@ -232,7 +232,7 @@ def summarize_fit(
           feature's coefficients sum to zero.
         - `coefficient`: the model's own. It is printed under "model".
         - `plain`: the maximum likelihood estimate. The levels of a one-hot encoding
-          that drops none sum to zero.
+          that drops none sum to zero, before any scaling.
         - `standard_error`: that of `plain`, by the sandwich (HC0) or the jackknife.
         - `low`, `high`: the Wald interval, moved by the first-order bias of `plain`.
           It uses the model-based standard error where that makes it wider.

@@ -277,13 +277,19 @@ def test_features_with_gaps_in_the_same_rows_keep_their_other_levels():
 
 
 @pytest.mark.parametrize("container", [np.array, sparse.csr_array])
-def test_a_copied_feature_leaves_the_intercept_at_the_mean_of_its_levels(container):
-    levels = np.eye(3)[(ROWS % 10).clip(max=2)]
-    found = summarize(container(np.c_[levels, levels]), y)
-    assert np.isnan(found["plain"][:-1]).all()
-    assert_allclose(
-        found["plain"][-1], np.log((y @ levels) / ((1 - y) @ levels)).mean()
-    )
+@pytest.mark.parametrize("added", ["copy", "complement", "code", "Fahrenheit"])
+def test_an_intercept_that_the_data_leave_open_has_no_estimate(added, container):
+    levels, x = np.eye(3)[code := (ROWS % 10).clip(max=2)], X[:, 0]
+    more = {
+        "copy": levels,
+        "complement": 1 - levels[:, 0],
+        "code": code,
+        "Fahrenheit": np.c_[x, 1.8 * x + 32],
+    }[added]
+    found = summarize(container(np.c_[X[:, 1], levels, more]), y)
+    assert np.isnan([found[name][-1] for name in ("plain", "low", "high")]).all()
+    others = np.c_[X[:, 1], levels[:, 1:], x][:, : 3 + (added == "Fahrenheit")]
+    assert_allclose(found["plain"][0], summarize(others, y)["plain"][0], rtol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(5))
