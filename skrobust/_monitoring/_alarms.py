@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, stdtrit
+from scipy.special import expit, logit, stdtrit
 
 from skrobust._hierarchy._control_chart import WINDOWS, ControlChart
 from skrobust._hierarchy._families import SHARE, family_of
@@ -76,11 +76,15 @@ def _compare(now: Array, others: Array) -> _Comparison | None:
         return None
     shares = both[::-1, 0] / both[:, 0].sum(axis=0)  # a site's weight over its size
     counts = np.vecdot(both, shares[:, None])
-    events, rest = counts[:, 1:] + 0.5, counts[:, :1] - counts[:, 1:] + 0.5
-    woolf = 1 / events[:, 0] + 1 / rest[:, 0]
+    log_odds = logit((counts[:, 1:] + 0.5) / (counts[:, :1] + 1))
+    change = float([1, -1] @ log_odds @ [1, -1])
+    # Woolf's variance is taken halfway to no change. At the observed odds it would grow
+    # as events vanish, and hide the loss of them all: the Hauck-Donner effect.
+    risk = expit(log_odds[:, 0] - [change / 2, 0])
+    woolf = 1 / ((counts[:, 0] + 1) * risk * (1 - risk))
     return _Comparison(
         ratio(counts[:, 1], counts[:, 2]),
-        float([1, -1] @ np.log(events / rest) @ [1, -1]),
+        change,
         float(woolf @ (np.vecdot(both[:, 0], shares**2) / counts[:, 0])),
         float(np.sum((both[0, 0] * shares[0] / counts[0, 0]) ** 2)),
     )

@@ -545,6 +545,17 @@ class TestTheReport:
         assert_allclose([latest, before], [0.5, 1], atol=0.01)
         assert is_beyond
 
+    @pytest.mark.parametrize(("n_earlier", "usual"), [(3, 20), (4, 3), (6, 1)])
+    @pytest.mark.parametrize("is_flipped", [False, True])
+    def test_the_loss_of_all_events_is_noted(self, n_earlier, usual, is_flipped):
+        counts = np.full((2, n_earlier + 1, 10), usual)
+        counts[0, -1] = 0
+        assert self.pooled(200, *(200 - counts if is_flipped else counts))[2]
+
+    def test_riskier_rows_at_a_steady_odds_ratio_are_no_change(self):
+        risk = np.c_[[*[0.05] * 12, 0.15]] * np.ones(10)
+        assert not self.pooled(500, 500 * expit(logit(risk) + 0.7), 500 * risk)[2]
+
     @pytest.mark.parametrize("events", [0, 100])
     def test_a_site_of_certain_predictions_is_calibrated(self, events):
         counts = np.tile([20, events], (6, 1))
