@@ -23,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 from scipy.linalg import orth
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, log_softmax, logsumexp, softmax
 from sklearn.utils import gen_batches
 
@@ -286,8 +287,9 @@ def _identify(
     dependent = np.setdiff1d(dependent, np.array(copied, np.intp))
     # The levels of one feature depend only on each other, and no row has two.
     basis = orth(scaled[dependent], _COSINE) if len(dependent) else np.empty((0, 0))
-    for members in np.unique(abs(basis @ basis.T) > _COSINE, axis=0):
-        if len(group := set(dependent[members])) > 1 and group <= flags.keys():
+    n_sets, sets = connected_components(abs(basis @ basis.T) > _COSINE)
+    for index in range(n_sets):
+        if len(group := set(dependent[sets == index])) > 1 and group <= flags.keys():
             is_level[list(group)] = np.all(sum(flags[j] for j in group) <= 1)
     root = (span * (is_level | is_constant))[:, None]
     settle = null @ np.linalg.pinv(root * null, _COSINE)

@@ -320,6 +320,12 @@ def test_scaled_levels_are_measured_from_their_mean_too():
     assert_allclose(found / levels.std(axis=0), log_odds - log_odds.mean(), atol=1e-6)
 
 
+def test_rare_levels_beside_their_code_leave_no_set_of_common_ones():
+    code = np.repeat(range(5), [1, 49_121, 2, 10_875, 1])
+    found = summarize(np.c_[np.eye(5)[code], code], np.arange(len(code)) % 2)
+    assert np.isnan(found["plain"]).all()
+
+
 def test_a_separated_level_spoils_no_other():
     level = np.array(["a", "b", "c"])[ROWS % 2]
     level[np.flatnonzero(y)[:4]] = "c"
