@@ -78,9 +78,9 @@ def _compare(now: Array, others: Array) -> _Comparison | None:
     counts = np.vecdot(both, shares[:, None])
     log_odds = logit((counts[:, 1:] + 0.5) / (counts[:, :1] + 1))
     change = float([1, -1] @ log_odds @ [1, -1])
-    # Woolf's variance is taken halfway to no change. At the observed odds it would grow
-    # as events vanish, and hide the loss of them all: the Hauck-Donner effect.
-    risk = expit(log_odds[:, 0] - [change / 2, 0])
+    # Woolf's variance is taken at no change, with each set moved halfway. At the
+    # observed odds it would hide the loss of all events: the Hauck-Donner effect.
+    risk = expit(log_odds[:, 0] + [-change / 2, change / 2])
     woolf = 1 / ((counts[:, 0] + 1) * risk * (1 - risk))
     return _Comparison(
         ratio(counts[:, 1], counts[:, 2]),
