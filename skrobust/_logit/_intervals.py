@@ -271,7 +271,7 @@ def _identify(
     share = np.linalg.norm(scaled[: X.shape[1]], axis=1)
     dependent, flags = np.flatnonzero(share > _COSINE), {}
     is_constant = np.zeros_like(is_level)
-    for j in dependent:
+    for j in dependent.tolist():
         column = columns[:, [j]]
         column = (column.toarray() if sparse.issparse(X) else column).ravel()
         is_high, is_low = column == column.max(), column == column.min()
@@ -281,22 +281,36 @@ def _identify(
         own = proba[is_high]
         if (own * (1 - own)).mean(axis=0).min() > SEPARATED:
             span[j] = np.ptp(column.astype(float)) * np.sqrt(len(column)) or size[j]
-    # Features with gaps in the same rows have a level in common, which would join them.
-    copies = Counter(flag.tobytes() for flag in flags.values())
-    copied = [j for j, flag in flags.items() if copies[flag.tobytes()] > 1]
-    dependent = np.setdiff1d(dependent, np.array(copied, np.intp))
-    # The levels of one feature depend only on each other, and no row has two.
-    basis = orth(scaled[dependent], _COSINE) if len(dependent) else np.empty((0, 0))
-    n_sets, sets = connected_components(abs(basis @ basis.T) > _COSINE)
-    for index in range(n_sets):
-        if len(group := set(dependent[sets == index])) > 1 and group <= flags.keys():
-            is_level[list(group)] = np.all(sum(flags[j] for j in group) <= 1)
+    is_level[_find_levels(scaled, dependent, flags)] = True
     root = (span * (is_level | is_constant))[:, None]
     settle = null @ np.linalg.pinv(root * null, _COSINE)
     left_open = null[-1] - settle[-1] @ (root * null)
     is_collinear[-1] |= size[-1] * np.linalg.norm(left_open) > _COSINE
     to_user -= settle @ (root * to_user)
     return to_user, is_collinear, is_level
+
+
+def _find_levels(null: Array, dependent: Array, flags: dict[int, Array]) -> list[int]:
+    """Return the `dependent` columns that are the levels of a one-hot encoding.
+
+    `null` spans the null space of the scaled columns. `flags` marks the rows with the
+    greater value, for each dependent column that has two.
+    """
+    # Features with gaps in the same rows have a level in common, which would join them.
+    copies = Counter(flag.tobytes() for flag in flags.values())
+    copied = [j for j, flag in flags.items() if copies[flag.tobytes()] > 1]
+    dependent = np.setdiff1d(dependent, np.array(copied, np.intp))
+    if not len(dependent):
+        return []
+    # The levels of one feature depend only on each other, and no row has two.
+    basis, levels = orth(null[dependent], _COSINE), []
+    n_sets, sets = connected_components(abs(basis @ basis.T) > _COSINE)
+    for index in range(n_sets):
+        group = dependent[sets == index].tolist()
+        are_flags = len(group) > 1 and all(j in flags for j in group)
+        if are_flags and np.all(sum(flags[j] for j in group) <= 1):
+            levels += group
+    return levels
 
 
 def _adjustment(
