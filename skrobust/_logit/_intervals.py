@@ -141,7 +141,7 @@ class Coefficients(NamedTuple):
     high: Array
     flip_radius: Array
     reason: Array
-    is_level: Array  # one of some collinear indicators
+    level_set: Array  # numbers each set of collinear indicators from 1, and else is 0
 
 
 def infer(
@@ -181,7 +181,7 @@ def infer(
         influence = len(y) * between_inverses(meat)
         model_based = between_inverses(information(design.X, proba, weight**2))
 
-    to_user, is_collinear, is_level = _identify(X, design, proba, weight)
+    to_user, is_collinear, level_set = _identify(X, design, proba, weight)
     # As in scikit-learn, many classes' coefficients sum to zero.
     n_classes = proba.shape[1]
     contrasts = (np.eye(n_classes) - 1 / n_classes)[:, 1:] if n_classes > 2 else [[1]]
@@ -214,7 +214,7 @@ def infer(
     )
 
     margin, reason = inference.margins(quantities, quantiles)
-    reason[np.tile(is_collinear & ~is_level, len(contrasts))] = COLLINEAR
+    reason[np.tile(is_collinear & (level_set == 0), len(contrasts))] = COLLINEAR
     estimate = quantities @ theta.ravel()
     centre = np.where(reason, np.nan, estimate - quantities @ inference.bias)
     error = np.sqrt(variance_of(quantities, sandwich))
@@ -230,7 +230,7 @@ def infer(
         centre + margin,
         radius,
         reason,
-        np.tile(is_level, len(contrasts)),
+        np.tile(level_set, len(contrasts)),
     )
     return inference, Coefficients(*(c.reshape(len(contrasts), -1) for c in columns))
 
@@ -253,7 +253,7 @@ def _with_intercept(X: Data, matrix: Array) -> Array:
 def _identify(
     X: Data, design: Design, proba: Array, weight: Array
 ) -> tuple[Array, Array, Array]:
-    """Return the map to the user's coefficients, and the collinear columns and levels.
+    """Return the map to the user's coefficients, the collinear columns and level sets.
 
     Of all coefficients that give the same logits, it takes those at which the effects
     of one-hot levels sum to zero, and a constant column has none. A separated level
@@ -261,16 +261,16 @@ def _identify(
     this leaves open is collinear too.
     """
     to_user, null = design.to_user @ design.basis, design.to_user @ design.null
-    is_collinear, is_level = np.zeros((2, len(to_user)), bool)
+    is_collinear, is_constant = np.zeros((2, len(to_user)), bool)
+    level_set = np.zeros(len(to_user), int)
     if not null.size:
-        return to_user, is_collinear, is_level
+        return to_user, is_collinear, level_set
     size = np.sqrt(weight @ design.X**2)
     size[size == 0] = 1
     scaled, span = size[:, None] * design.null, np.zeros(len(to_user))
     columns = X.tocsc() if sparse.issparse(X) else X
     share = np.linalg.norm(scaled[: X.shape[1]], axis=1)
     dependent, flags = np.flatnonzero(share > _COSINE), {}
-    is_constant = np.zeros_like(is_level)
     for j in dependent.tolist():
         column = columns[:, [j]]
         column = (column.toarray() if sparse.issparse(X) else column).ravel()
@@ -281,17 +281,18 @@ def _identify(
         own = proba[is_high]
         if (own * (1 - own)).mean(axis=0).min() > SEPARATED:
             span[j] = np.ptp(column.astype(float)) * np.sqrt(len(column)) or size[j]
-    is_level[_find_levels(scaled, dependent, flags)] = True
-    root = (span * (is_level | is_constant))[:, None]
+    for number, levels in enumerate(_find_levels(scaled, dependent, flags), 1):
+        level_set[levels] = number
+    root = (span * ((level_set > 0) | is_constant))[:, None]
     settle = null @ np.linalg.pinv(root * null, _COSINE)
     left_open = null[-1] - settle[-1] @ (root * null)
     is_collinear[-1] |= size[-1] * np.linalg.norm(left_open) > _COSINE
     to_user -= settle @ (root * to_user)
-    return to_user, is_collinear, is_level
+    return to_user, is_collinear, level_set
 
 
-def _find_levels(null: Array, dependent: Array, flags: dict[int, Array]) -> list[int]:
-    """Return the `dependent` columns that are the levels of a one-hot encoding.
+def _find_levels(null: Array, dependent: Array, flags: dict[int, Array]) -> list[Array]:
+    """Return the sets of `dependent` columns that are a one-hot encoding's levels.
 
     `null` spans the null space of the scaled columns. `flags` marks the rows with the
     greater value, for each dependent column that has two.
@@ -302,14 +303,14 @@ def _find_levels(null: Array, dependent: Array, flags: dict[int, Array]) -> list
     dependent = np.setdiff1d(dependent, np.array(copied, np.intp))
     if not len(dependent):
         return []
-    # The levels of one feature depend only on each other, and no row has two.
+    # The levels of one feature have one dependency, among themselves. No row has two.
     basis, levels = orth(null[dependent], _COSINE), []
     n_sets, sets = connected_components(abs(basis @ basis.T) > _COSINE)
     for index in range(n_sets):
-        group = dependent[sets == index].tolist()
+        group, rank = dependent[sets == index], round(np.sum(basis[sets == index] ** 2))
         are_flags = len(group) > 1 and all(j in flags for j in group)
-        if are_flags and np.all(sum(flags[j] for j in group) <= 1):
-            levels += group
+        if are_flags and rank == 1 and np.all(sum(flags[j] for j in group) <= 1):
+            levels.append(group)
     return levels
 
 

@@ -388,10 +388,11 @@ def _notes(found: logit.Coefficients, names: Array) -> list[str]:
         "class weights. The columns after it describe plain.",
         "flip_radius is the smallest KL shift of the rows that reverses the effect.",
     ]
-    if found.is_level.any():
+    if n_sets := found.level_set.max():
+        sets = [f"({listed(found.level_set == k + 1)})" for k in range(n_sets)]
         notes.append(
-            f"{listed(found.is_level)} are collinear levels. Each is measured from the "
-            "mean of its set, and not from a reference level."
+            f"{', '.join(sets)} are collinear levels. Each is measured from the mean "
+            "of those in its brackets that have an estimate, not from a reference."
         )
     return notes + [
         note.format(listed(found.reason == reason))

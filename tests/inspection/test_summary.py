@@ -276,6 +276,19 @@ def test_features_with_gaps_in_the_same_rows_keep_their_other_levels():
     assert_allclose(found["plain"], expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("n_copies", [1, 2])
+def test_sites_that_gaps_tell_apart_have_no_effects(n_copies):
+    gaps = np.c_[ROWS % 4 < 2, np.isin(ROWS % 4, [1, 2])].repeat(n_copies, axis=1)
+    found = summarize(np.c_[np.eye(4)[ROWS % 4], gaps, X[:, 0]], y)
+    assert np.isnan(found["plain"][:4]).all()
+    assert np.isfinite(found["plain"][-2])
+
+
+def test_the_note_names_each_set_of_levels():
+    found = summarize(np.c_[np.eye(2)[ROWS % 2], np.eye(3)[ROWS % 3]], y)
+    assert "(x0, x1), (x2, x3, x4) are collinear levels" in repr(found)
+
+
 @pytest.mark.parametrize("container", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("added", ["copy", "complement", "code", "Fahrenheit"])
 def test_an_intercept_that_the_data_leave_open_has_no_estimate(added, container):
