@@ -238,12 +238,10 @@ def _labelled(
 ) -> Labelled:
     assert record.proba is not None
     weight = np.ones(len(site)) if record.weight is None else record.weight
-    return Labelled(
-        blank.calibration.read(record.proba, np.empty((len(site), 0))),
-        record.y,
-        effective_weights(weight, site, record.y, record.proba),
-        site,
-        periods.codes if periods else 0 * site,
+    rows = blank.calibration.read(record.proba, np.empty((len(site), 0)))
+    old = Labelled(rows, record.y, weight, site, periods.codes if periods else 0 * site)
+    return old._replace(
+        weight=effective_weights(weight, old.cells(), record.y, record.proba)
     )
 
 

@@ -173,8 +173,9 @@ class Recalibration:
         """
         grown, is_labelled = self.meet(place.site), y >= 0
         site = grown.find(place.site, len(y))
-        labelled = effective_weights(weight * is_labelled, site, y, rows.proba)
+        domain = place.codes() if place.site or place.periods else 0 * site
         halves = weight * is_labelled, weight * ~is_labelled
+        labelled = effective_weights(halves[0], domain, y, rows.proba)
         for_means = (effective_weights(w, site, None, rows.proba) for w in halves)
         grown = grown.see(table, site, *for_means)
 
@@ -188,7 +189,6 @@ class Recalibration:
                 split_by(periods.codes),
             )
             when = list(zip(*parts, strict=True))
-        domain = place.codes() if faults else 0 * site
         for t, (time, name, own) in enumerate(when):
             found: dict[str, list[int]] = {
                 text: [] for text in shared[t : t + 1] if text

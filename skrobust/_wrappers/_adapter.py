@@ -273,7 +273,8 @@ class DomainAdapter(DomainWrapper):
             the labelled rows must in the end be a random sample. Without labels, a new
             site moves only as far as the old sites' means predicted their offsets.
         sample_weight : array-like of shape (n_samples,), default=None
-            How much of its site's population each row stands for. The scale is free.
+            How much of its site's population each row stands for. The scale is free in
+            each site and period.
         sample_domain : array-like of shape (n_samples,) or label, default=None
             The site of each row, or of all. An unknown site is a new one. So are all
             rows without a site together, unless `fit` had only periods.
