@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
+from scipy.special import expit
 
 from skrobust._hierarchy._control_chart import WINDOWS, ControlChart
 from skrobust._hierarchy._families import SHARE, family_of
@@ -13,7 +12,6 @@ from skrobust._hierarchy._grouped_labels import Likelihood, times
 from skrobust._hierarchy._mixed_model import Quadratic
 from skrobust._monitoring._panel import Panel
 from skrobust._typing import Array
-from skrobust._validation._event_scores import ratio
 
 # The chance of a false alarm that all sites share, for their labels and their feeds.
 LABEL_LEVEL, FEED_LEVEL = 0.04, 0.01
@@ -25,69 +23,6 @@ _SUSPECT = 0.75
 # alarmed in a fifth of sound periods. With no limit, a small site's tripled odds hid
 # themselves two times in three.
 _MAX_INFLATION = 3
-
-
-def pooled_calibration(panel: Panel) -> tuple[float, float, bool] | None:
-    """Return observed over expected at the sites with a past: latest, and before.
-
-    Also tell whether the change lies outside a prediction interval. Each earlier period
-    is held against the others, for DerSimonian and Laird's variance between periods.
-    """
-    periods = [period for period in panel.periods if period.totals[1].any()]
-    if not periods:
-        return None
-    past = np.zeros((3, len(panel.spread)))
-    for period in periods[:-1]:
-        past[:, period.sites] += period.totals[1:]
-    latest = _compare(periods[-1].totals[1:], past[:, periods[-1].sites])
-    if latest is None or not np.isfinite(latest.ratios).all():
-        return None
-    earlier = [
-        (found.change, found.variance, found.concentration)
-        for one in periods[:-1]
-        if (found := _compare(one.totals[1:], past[:, one.sites] - one.totals[1:]))
-    ]
-    limit = np.inf
-    if len(earlier) > 1:
-        changes, variances, concentrations = np.transpose(earlier)
-        between = np.average(changes**2 - variances, weights=1 / variances).clip(min=0)
-        # That may all be the sites' own noise, of which fewer sites cancel less.
-        usual = np.average(concentrations, weights=1 / variances)
-        between *= max(latest.concentration / usual, 1)
-        error = np.sqrt(between + latest.variance)
-        limit = stdtrit(len(earlier) - 1, 1 - LABEL_LEVEL / 2) * error
-    return latest.ratios[0], latest.ratios[1], abs(latest.change) > limit
-
-
-class _Comparison(NamedTuple):
-    ratios: Array  # (2,) observed over expected in a period, and in the others
-    change: float  # in the log odds ratio of observed to expected
-    variance: float
-    concentration: float  # 1 over the effective number of sites
-
-
-def _compare(now: Array, others: Array) -> _Comparison | None:
-    """Standardise two sets of rows to one mix of sites, by Cochran's weights.
-
-    Each has the sites' sizes, events and expected events, as (3, n_sites).
-    """
-    both = np.array([now, others]).clip(min=0)
-    if not (both := both[..., both[:, 0].all(axis=0)]).size:
-        return None
-    shares = both[::-1, 0] / both[:, 0].sum(axis=0)  # a site's weight over its size
-    counts = np.vecdot(both, shares[:, None])
-    log_odds = logit((counts[:, 1:] + 0.5) / (counts[:, :1] + 1))
-    change = float([1, -1] @ log_odds @ [1, -1])
-    # Woolf's variance is taken at no change, with each set moved halfway. At the
-    # observed odds it would hide the loss of all events: the Hauck-Donner effect.
-    risk = expit(log_odds[:, 0] + [-change / 2, change / 2])
-    woolf = 1 / ((counts[:, 0] + 1) * risk * (1 - risk))
-    return _Comparison(
-        ratio(counts[:, 1], counts[:, 2]),
-        change,
-        float(woolf @ (np.vecdot(both[:, 0], shares**2) / counts[:, 0])),
-        float(np.sum((both[0, 0] * shares[0] / counts[0, 0]) ** 2)),
-    )
 
 
 def _chart(panel: Panel) -> Iterator[tuple[int, Array, Array, Array | float]]:

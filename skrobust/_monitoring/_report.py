@@ -12,8 +12,9 @@ from skrobust._display._wording import count_of, name_domains
 from skrobust._input._groups import as_column
 from skrobust._input._periods import place_in_time
 from skrobust._input._values import as_array, as_keys, as_objects, canonical, sort_keys
-from skrobust._monitoring._alarms import CONFIDENCE, follow_sites, pooled_calibration
+from skrobust._monitoring._alarms import CONFIDENCE, LABEL_LEVEL, follow_sites
 from skrobust._monitoring._panel import NOW, Panel, Period
+from skrobust._monitoring._pooled import PooledCalibration, pooled_calibration
 from skrobust._monitoring._ranking import latest_ranking
 from skrobust._monitoring._recalibration import Recalibration
 from skrobust._typing import Array
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 # An alarm stands until the site's next labels or rows, for at most this many periods.
 _N_RECENT = 3
-# The sites that a note names.
+# The sites or classes that a note names.
 _MAX_NAMED = 8
 # A plot's colours reach from 1 / _MAX_RATIO to _MAX_RATIO.
 _MAX_RATIO = 4
@@ -160,13 +161,8 @@ def make_report(
     titles = [_title(one) for one in periods]
     ranking, notes = latest_ranking(periods, model.ranking), []
     needs_refit = ranking is not None and ranking[2]
-    if pooled := pooled_calibration(replace(panel, periods=periods)):
-        notes.append(
-            f"All sites with a past: {pooled[0]:.2f} in the latest period with labels, "
-            f"and {pooled[1]:.2f} before."
-            + " That is beyond what the past showed: check the labels."
-            * int(pooled[2])
-        )
+    if pooled := pooled_calibration(periods, LABEL_LEVEL):
+        notes.append(_note_all_sites(pooled, classes))
     if ranking:
         notes.append(
             f"The AUC within sites is {ranking[0]:.3f}, where validation gives "
@@ -190,13 +186,23 @@ def make_report(
     return report
 
 
+def _note_all_sites(pooled: PooledCalibration, classes: Array) -> str:
+    first, last = _title(pooled.periods[0]), _title(pooled.periods[-1])
+    when = f"period {last}" if first == last else f"periods {first} to {last}"
+    now, before = pooled.ratios
+    note = f"All sites with a past: {now:.2f} in {when}, and {before:.2f} before."
+    if not pooled.is_beyond.any():
+        return note + " The past is too short to judge by." * (not pooled.has_baseline)
+    changed = classes[np.flatnonzero(pooled.is_beyond[1:])]
+    what = f"The rate of class {_listed(changed)}" if len(changed) else "That"
+    return f"{note} {what} is beyond the usual variation: check the labels."
+
+
 def _note_earlier_labels(domain: Array, places: Array, titles: list[str]) -> list[str]:
     """Say which sites' figures are not of the last period."""
     notes = []
     for place in np.unique(places[places < len(titles) - 1])[::-1].tolist():
-        names = name_domains(domain[places == place])
-        more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
-        listed = ", ".join(names[:_MAX_NAMED]) + more
+        listed = _listed(domain[places == place])
         notes.append(f"The latest labels are of period {titles[place]} at {listed}.")
     return notes
 
@@ -213,6 +219,11 @@ def _find_time(panel: Panel, period: Any) -> float:
         f"period={period!r} is none of the model's, which are {known}. Of hundreds of "
         "periods, fit keeps runs, each named by its last."
     )
+
+
+def _listed(names: Array) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
+    return ", ".join(name_domains(names[:_MAX_NAMED])) + more
 
 
 def _title(period: Period) -> str:

@@ -22,9 +22,11 @@ from sklearn.preprocessing import StandardScaler
 
 from skrobust import DomainAdapter
 from skrobust._input._periods import read_periods
-from skrobust._monitoring._alarms import pooled_calibration
+from skrobust._monitoring._calibration import effective_weights
 from skrobust._monitoring._features import screen, steady_columns
 from skrobust._monitoring._names import MAX_OLD_PERIODS, warn_of_odd_steps
+from skrobust._monitoring._panel import Period
+from skrobust._monitoring._pooled import pooled_calibration
 from skrobust.inspection import validate_domains
 
 LOGISTIC = LogisticRegression(solver="newton-cholesky")
@@ -279,6 +281,36 @@ def test_class_weights_keep_their_operating_point_at_each_site():
     assert np.mean(alerts == (new.risk > old.y.mean())) > 0.93
 
 
+def test_each_period_has_its_own_scale_of_weights(fitted):
+    rows = draw([5, 6, 7])
+    rows = rows.take((rows.period < 7) | (np.arange(len(rows.y)) % 20 == 0))
+    given = {"sample_domain": rows.site, "sample_period": rows.period}
+    weight = np.where(rows.period == 7, 20, 1)
+    found = fitted.adapt(rows.X, rows.y, weight, **given)
+    assert_allclose(risks(found, NEW), risks(adapt(fitted, rows), NEW), 1e-5)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_thinned_non_events_are_weighted_back_in_tiny_cells(n_rows):
+    rng, cell = np.random.default_rng(0), np.arange(600).repeat(n_rows)
+    y = 1 * (rng.random(len(cell)) < 0.3)
+    weight, proba = np.where(y, 1.0, 20), np.tile([0.98, 0.02], (len(y), 1))
+    found = effective_weights(weight, cell, y, proba)
+    assert_allclose(found / weight, found[0] / weight[0], 1e-4)
+
+
+def test_months_of_small_thinned_sites_keep_their_prevalence():
+    rows, rng = draw(range(6), 400, base=-5), np.random.default_rng(0)
+    rows = rows._replace(site=np.arange(len(rows.y)) % 4800 // 30)
+    model = fit(rows.take(rows.period < 3))
+    thin = rows.take((rows.y == 1) | (rng.random(len(rows.y)) < 1 / 20))
+    for period in 3, 4, 5:
+        X, y, site, *_ = thin.take(thin.period == period)
+        weight = np.where(y, 1, 20)
+        model = model.adapt(X, y, weight, sample_domain=site, sample_period=period)
+    assert_allclose(risks(model, rows).mean(), rows.risk.mean(), rtol=0.25)
+
+
 def test_many_classes_at_known_sites():
     X, y, site = make_sites(8, 600, 5)
     period, old = np.arange(len(y)) % 4, np.arange(len(y)) % 4 < 3
@@ -513,9 +545,33 @@ class TestTheReport:
         opened = draw([5], 300, shift=1.5)
         model = adapt(adapt(fitted, NEW), opened._replace(site=opened.site + N_SITES))
         assert model.report()._notes[0] == adapt(fitted, NEW).report()._notes[0]
-        assert "with a past" not in repr(
-            adapt(fitted, opened._replace(site=opened.site + N_SITES)).report()
-        )
+        alone = adapt(fitted, opened._replace(site=opened.site + N_SITES)).report()
+        expected = fitted.report()._notes[0].replace("period 4", "periods 4 to 5")
+        assert alone._notes[0] == expected
+
+    def test_one_early_label_does_not_clear_the_note(self, fitted):
+        model = adapt(fitted, NEW._replace(y=NEW.y * (np.arange(len(NEW.y)) % 10 < 3)))
+        note = adapt(model, draw([6]).take([0])).report()._notes[0]
+        assert "in periods 5 to 6" in note
+        assert "check the labels" in note
+        assert "check the labels" not in adapt(model, draw([6])).report()._notes[0]
+
+    @pytest.mark.parametrize("n_earlier", [1, 2, 3])
+    def test_a_short_past_is_named(self, n_earlier):
+        rows = draw(range(n_earlier + 1))
+        note = adapt(DomainAdapter(LOGISTIC).fit(*OLD[:2]), rows).report()._notes[0]
+        assert ("too short" in note) == (n_earlier < 3)
+
+    def test_a_class_that_all_sites_lose_is_named(self):
+        rng, (period, site) = np.random.default_rng(0), np.indices((8, 5))
+        period, site = period.repeat(300), site.repeat(300)
+        X = rng.normal(size=(len(site), 2))
+        y = np.argmax(np.c_[X + 1, 0 * X - 1] + rng.gumbel(size=(len(X), 4)), axis=1)
+        rows = Batch(X, y, site, period, y)
+        model, new = fit(rows.take(period < 7)), rows.take(period == 7)
+        assert "check the labels" not in adapt(model, new).report()._notes[0]
+        report = adapt(model, new._replace(y=new.y.clip(max=2))).report()
+        assert "The rate of class 2, 3 is beyond" in report._notes[0]
 
     def test_a_change_at_all_sites_is_noted_for_either_class(self):
         model = adapt(fit(draw(range(6), 200, base=-4)), draw([6], 200, base=-3.3))
@@ -535,8 +591,10 @@ class TestTheReport:
         """Take arrays that broadcast to (n_periods, n_sites)."""
         totals = np.stack(np.broadcast_arrays(sizes, sizes, observed, expected), axis=1)
         sites = np.arange(totals.shape[-1])
-        periods = [SimpleNamespace(sites=sites, totals=1.0 * one) for one in totals]
-        return pooled_calibration(SimpleNamespace(periods=periods, spread=sites))
+        labels = SimpleNamespace(count=[None])  # two classes need only the totals
+        periods = [Period(0, None, sites, labels, 1.0 * one, {}) for one in totals]
+        found = pooled_calibration(periods, 0.04)
+        return *found.ratios, found.is_beyond[0]
 
     def test_a_site_with_one_earlier_label_hides_no_change(self):
         sizes, observed = np.full((7, 10), 100), np.full((7, 10), 20)
@@ -551,6 +609,17 @@ class TestTheReport:
         counts = np.full((2, n_earlier + 1, 10), usual)
         counts[0, -1] = 0
         assert self.pooled(200, *(200 - counts if is_flipped else counts))[2]
+
+    @pytest.mark.parametrize(
+        ("events", "is_noted"),
+        [
+            ([40, 0, *[40] * 8, 20], True),  # after an outage
+            ([*[40] * 6, 12, 12, 12], True),  # a fault's third month
+            ([*[40] * 40, *[80] * 8], False),  # a change that has lasted
+        ],
+    )
+    def test_earlier_faults_are_no_part_of_the_baseline(self, events, is_noted):
+        assert self.pooled(200, np.c_[events] * np.ones(10), 40)[2] == is_noted
 
     def test_riskier_rows_at_a_steady_odds_ratio_are_no_change(self):
         risk = np.c_[[*[0.05] * 12, 0.15]] * np.ones(10)
@@ -581,7 +650,7 @@ class TestTheReport:
 
     def test_one_site_that_sends_its_labels_first_does_not_speak_for_all(self):
         rng, sizes = np.random.default_rng(0), np.full((9, 20), 300)
-        sizes[-1, 1:] = 0
+        sizes[-1] = 2000 * (np.arange(20) == 0)
         risks = expit(rng.normal(0, 0.3, (200, *sizes.shape)))
         found = [self.pooled(sizes, rng.binomial(sizes, p), sizes / 2) for p in risks]
         assert np.mean(found, axis=0)[2] < 0.12  # the variance rests on few periods

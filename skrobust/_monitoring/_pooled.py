@@ -1,0 +1,135 @@
+"""Whether all sites' events together have left their past. No site's alarm shows that.
+
+The latest period is held against a moving baseline, standardised to one mix of sites.
+Each earlier period is held against the others, for DerSimonian and Laird's variance
+between periods, and so for a prediction interval.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit, stdtrit
+from scipy.stats import median_abs_deviation
+
+from skrobust._hierarchy._grouped_labels import GroupedLabels
+from skrobust._monitoring._panel import Period
+from skrobust._typing import Array
+from skrobust._validation._event_scores import ratio
+
+# A year of months. A lasting change is the new normal after half of them.
+_N_BASELINE = 12
+# With fewer earlier periods, the limit is 16 standard errors or infinite.
+_MIN_BASELINE = 3
+# While late labels trickle in, the latest periods count as one until they have this
+# share of a usual period's. Else one early label would clear the period before.
+_MIN_SHARE = 0.25
+# An earlier period so many robust standard deviations out was itself a fault, and would
+# hide the next. Hampel's usual 3 drops sound periods too often from so short a past.
+_OUTLIER = 5.0
+
+
+class PooledCalibration(NamedTuple):
+    """All sites with a past, beside that past."""
+
+    periods: list[Period]  # that count as the latest
+    ratios: Array  # (2,) observed over expected in those, and before
+    # (1,) for those events, and with many classes (1 + n_classes,) for each class too
+    is_beyond: Array
+    has_baseline: bool  # whether the past is long enough to judge by
+
+
+class _Comparison(NamedTuple):
+    """Each has a last axis of periods, and is NaN where they share no site."""
+
+    ratios: Array  # observed over expected in a period, and in the others
+    change: Array  # in the log odds ratio of observed to expected
+    variance: Array
+    concentration: Array  # 1 over the effective number of sites
+
+
+def pooled_calibration(
+    periods: Sequence[Period], level: float
+) -> PooledCalibration | None:
+    """Hold the latest labels against the past. Classes share the `level` equally."""
+    periods = [period for period in periods if period.totals[1].any()]
+    if len(periods) < 2:
+        return None
+    periods = periods[-(n_latest := _count_latest(periods)) - _N_BASELINE :]
+    sites = np.unique(np.concatenate([period.sites for period in periods]))
+    n_problems = len(periods[0].labels.count)
+
+    def series(problem: int | None) -> tuple[Array, Array]:
+        sums = np.zeros((3, len(periods), len(sites)))
+        for t, one in enumerate(periods):
+            own = one.totals[1:] if problem is None else _totals(one.labels, problem)
+            sums[:, t, sites.searchsorted(one.sites)] = own
+        return sums[:, -n_latest:].sum(axis=1, keepdims=True), sums[:, :-n_latest]
+
+    problems = [None, *range(n_problems * (n_problems > 1))]
+    found = [_test(*series(problem), level / len(problems)) for problem in problems]
+    (ratios, _, n_earlier), is_beyond = found[0], np.array([one[1] for one in found])
+    if not np.isfinite(ratios).all():
+        return None
+    has_baseline = n_earlier >= _MIN_BASELINE
+    return PooledCalibration(periods[-n_latest:], ratios, is_beyond, has_baseline)
+
+
+def _count_latest(periods: Sequence[Period]) -> int:
+    """Return how many periods count as the latest, by the labels of earlier sites."""
+    known, sizes = np.zeros(1 + max(period.sites[-1] for period in periods), bool), []
+    for period in periods:
+        sizes.append(period.totals[1] @ known[period.sites])
+        known[period.sites] |= period.totals[1] > 0
+    usual = np.median(sizes[1:][-_N_BASELINE:])
+    return 1 + int(np.sum(np.cumsum(sizes[::-1]) < _MIN_SHARE * usual))
+
+
+def _totals(labels: GroupedLabels, problem: int) -> Array:
+    parts = labels.count, labels.events, labels.expected
+    return np.sum([part[problem] for part in parts], axis=-1)
+
+
+def _test(now: Array, past: Array, level: float) -> tuple[Array, bool, int]:
+    """Return both ratios, whether they differ, and the number of periods that tell."""
+    earlier = _compare(past, past.sum(axis=1, keepdims=True) - past)
+    if (is_used := np.isfinite(earlier.change)).any():
+        changes = earlier.change[is_used]
+        scale = median_abs_deviation(changes, scale="normal")
+        distance = abs(earlier.change - np.median(changes))
+        past = past[:, ~(distance > _OUTLIER * np.sqrt(scale**2 + earlier.variance))]
+        earlier = _compare(past, past.sum(axis=1, keepdims=True) - past)
+    latest = _compare(now, past.sum(axis=1, keepdims=True))
+    is_used = np.isfinite(earlier.change)
+    changes, variances, concentrations = (part[is_used] for part in earlier[1:])
+    if len(changes) < 2:
+        return latest.ratios[:, 0], False, len(changes)
+    between = np.average(changes**2 - variances, weights=1 / variances).clip(min=0)
+    # That may all be the sites' own noise, of which fewer sites cancel less.
+    usual = np.average(concentrations, weights=1 / variances)
+    between *= np.maximum(latest.concentration / usual, 1)
+    limit = stdtrit(len(changes) - 1, 1 - level / 2) * np.sqrt(
+        between + latest.variance
+    )
+    return latest.ratios[:, 0], bool(abs(latest.change[0]) > limit[0]), len(changes)
+
+
+def _compare(now: Array, others: Array) -> _Comparison:
+    """Standardise two sets of rows to one mix of sites, by Cochran's weights.
+
+    Each has the sizes, events and expected events, as (3, n_periods, n_sites).
+    """
+    both = np.stack([now, others], axis=1).clip(min=0)
+    shares = np.nan_to_num(
+        ratio(both[0, ::-1], both[0].sum(axis=0))
+    )  # weight over size
+    size, observed, expected = np.vecdot(both, shares)
+    size = np.where(size > 0, size, np.nan)
+    log_odds = logit((np.array([observed, expected]) + 0.5) / (size + 1))
+    change = [1, -1] @ (log_odds[0] - log_odds[1])
+    # Woolf's variance is taken at no change, with each set moved halfway. At the
+    # observed odds it would hide the loss of all events: the Hauck-Donner effect.
+    risk = expit(log_odds[0] + [-change / 2, change / 2])
+    woolf = np.vecdot(both[0], shares**2) / (size * (size + 1) * risk * (1 - risk))
+    concentration = np.sum((both[0, 0] * shares[0]) ** 2, axis=1) / size[0] ** 2
+    return _Comparison(ratio(observed, expected), change, woolf.sum(0), concentration)
