@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.special import expit, log_softmax, softmax
 
 from skrobust._newton import newton
@@ -25,8 +24,6 @@ _SLOPE_SD, _OFFSET_SD = 0.5, 2.0
 _NEWTON_TOL = 1e-6
 # An operating point that calibration moves by less, on the log odds, stays where it is.
 _MIN_SHIFT = 0.1
-# In rows. Where no cell has two classes, their weights then differ by class, not cell.
-_CELL_RIDGE = 1e-6
 
 
 class Rows(NamedTuple):
@@ -126,37 +123,3 @@ def probabilities(logits: Array) -> Array:
         return expit(np.concatenate([-logits, logits], axis=-2))
     risks = expit(logits)
     return np.divide(risks, risks.sum(axis=-2, keepdims=True), out=risks)
-
-
-def effective_weights(
-    weight: Array, cell: Array, y: Array | None, proba: Array
-) -> Array:
-    """Scale each cell's weights, so that their sum tells as much as so many rows.
-
-    Kish's design effect would do if all rows told alike. But those with large residuals
-    tell the most, and they have small weights where a common class was thinned.
-    """
-    if not weight.any():
-        return weight
-    weight, tiny = weight / weight.max(), np.finfo(float).tiny
-    own = weight if y is None else _without_class_factors(weight, cell, y)
-    weight *= (np.bincount(cell, own) / (np.bincount(cell, own**2) + tiny))[cell]
-    if y is None:
-        return weight
-    squares = (1 - proba[np.arange(len(y)), y]) ** 2 + np.finfo(float).eps
-    return weight * (weight @ squares) / (weight**2 @ squares)
-
-
-def _without_class_factors(weight: Array, cell: Array, y: Array) -> Array:
-    """Divide out each class's factor, from a two-way analysis of the log weights.
-
-    Else a small cell that lacks a heavy class would seem to have a scale of its own.
-    """
-    kept, own = weight > 0, np.zeros(len(weight))
-    logs, cell, y = np.log(weight[kept]), cell[kept], y[kept]
-    counts = sparse.csr_array((np.ones(len(y)), (cell, y)))
-    size = counts.sum(axis=1) + _CELL_RIDGE
-    within = np.diag(counts.sum(axis=0)) - (counts.T / size) @ counts
-    sums = np.bincount(y, logs - (np.bincount(cell, logs) / size)[cell])
-    own[kept] = np.exp(logs - np.linalg.lstsq(within, sums)[0][y])
-    return own

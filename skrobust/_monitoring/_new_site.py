@@ -9,10 +9,11 @@ import numpy as np
 
 from skrobust._hierarchy._grouped_labels import Likelihood, group_labels, summing_matrix
 from skrobust._hierarchy._mixed_model import Effects, laplace
-from skrobust._monitoring._calibration import Rows, effective_weights, log_floored
+from skrobust._monitoring._calibration import Rows, log_floored
 from skrobust._monitoring._features import Features
 from skrobust._monitoring._panel import Panel, split_by
 from skrobust._monitoring._prediction import Predictor
+from skrobust._monitoring._weights import effective_weights
 from skrobust._typing import Array, Data
 
 # The ridge penalties that are tried, over the largest squared singular value.
@@ -79,7 +80,7 @@ class MeansRegression:
         if (n_sites := old.site.max() + 1) < _MIN_SITES:
             return None
         terms = list(features.batches(table, len(old.y)))
-        weight = effective_weights(old.weight, old.site, None, old.rows.proba)
+        weight = effective_weights(old.weight, old.site)
         sums = _sum_by_site(terms, weight, old.site, n_sites)
         size, means = sums[:, :1], sums[:, 1:] / sums[:, :1]
         squares = sum(weight[rows] @ x**2 for rows, x in terms)

@@ -21,7 +21,7 @@ from skrobust._validation._event_scores import ratio
 _N_BASELINE = 12
 # With fewer earlier periods, the limit is 16 standard errors or infinite.
 _MIN_BASELINE = 3
-# While late labels trickle in, the latest periods count as one until they have this
+# While late labels trickle in, the latest periods are also tested as one, up to this
 # share of a usual period's. Else one early label would clear the period before.
 _MIN_SHARE = 0.25
 # An earlier period so many robust standard deviations out was itself a fault, and would
@@ -51,11 +51,33 @@ class _Comparison(NamedTuple):
 def pooled_calibration(
     periods: Sequence[Period], level: float
 ) -> PooledCalibration | None:
-    """Hold the latest labels against the past. Classes share the `level` equally."""
+    """Hold the latest labels against the past. All tests share the `level` equally."""
     periods = [period for period in periods if period.totals[1].any()]
-    if len(periods) < 2:
+    sizes = np.trim_zeros(_count_known(periods), "b")
+    if len(sizes) == 0:
         return None
-    periods = periods[-(n_latest := _count_latest(periods)) - _N_BASELINE :]
+    usual = np.median(sizes[1:][-_N_BASELINE:])
+    windows = sorted({1, 1 + np.sum(sizes[::-1].cumsum() < _MIN_SHARE * usual)})
+    for n_latest in windows:
+        used = periods[: len(sizes)][-n_latest - _N_BASELINE :]
+        found = _test_classes(used, n_latest, level / len(windows))
+        if found and found.is_beyond.any():
+            break
+    return found
+
+
+def _count_known(periods: Sequence[Period]) -> Array:
+    """Return each period's number of labels at sites that had some before."""
+    known, sizes = np.empty(0, np.intp), []
+    for period in periods:
+        sizes.append(period.totals[1] @ np.isin(period.sites, known))
+        known = np.union1d(known, period.sites[period.totals[1] > 0])
+    return np.array(sizes)
+
+
+def _test_classes(
+    periods: list[Period], n_latest: int, level: float
+) -> PooledCalibration | None:
     sites = np.unique(np.concatenate([period.sites for period in periods]))
     n_problems = len(periods[0].labels.count)
 
@@ -75,16 +97,6 @@ def pooled_calibration(
     return PooledCalibration(periods[-n_latest:], ratios, is_beyond, has_baseline)
 
 
-def _count_latest(periods: Sequence[Period]) -> int:
-    """Return how many periods count as the latest, by the labels of earlier sites."""
-    known, sizes = np.zeros(1 + max(period.sites[-1] for period in periods), bool), []
-    for period in periods:
-        sizes.append(period.totals[1] @ known[period.sites])
-        known[period.sites] |= period.totals[1] > 0
-    usual = np.median(sizes[1:][-_N_BASELINE:])
-    return 1 + int(np.sum(np.cumsum(sizes[::-1]) < _MIN_SHARE * usual))
-
-
 def _totals(labels: GroupedLabels, problem: int) -> Array:
     parts = labels.count, labels.events, labels.expected
     return np.sum([part[problem] for part in parts], axis=-1)
@@ -93,7 +105,7 @@ def _totals(labels: GroupedLabels, problem: int) -> Array:
 def _test(now: Array, past: Array, level: float) -> tuple[Array, bool, int]:
     """Return both ratios, whether they differ, and the number of periods that tell."""
     earlier = _compare(past, past.sum(axis=1, keepdims=True) - past)
-    if (is_used := np.isfinite(earlier.change)).any():
+    if (is_used := np.isfinite(earlier.change)).sum() > _MIN_BASELINE:
         changes = earlier.change[is_used]
         scale = median_abs_deviation(changes, scale="normal")
         distance = abs(earlier.change - np.median(changes))

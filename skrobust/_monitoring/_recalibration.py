@@ -11,11 +11,7 @@ from skrobust._inner import check_finite_proba, predict_proba, sorted_classes, u
 from skrobust._input._domains import Domains
 from skrobust._input._keys import Keys
 from skrobust._input._values import as_keys
-from skrobust._monitoring._calibration import (
-    Calibration,
-    Rows,
-    effective_weights,
-)
+from skrobust._monitoring._calibration import Calibration, Rows
 from skrobust._monitoring._features import Features, source_table
 from skrobust._monitoring._names import (
     check_axis,
@@ -26,6 +22,7 @@ from skrobust._monitoring._names import (
 from skrobust._monitoring._new_site import NewSite
 from skrobust._monitoring._panel import NOW, Panel, split_by
 from skrobust._monitoring._prediction import Predictor
+from skrobust._monitoring._weights import effective_weights
 from skrobust._typing import Array, Data, Estimator
 
 # The first two sites have no name: any that is unknown, which never has labels, and
@@ -176,8 +173,7 @@ class Recalibration:
         domain = place.codes() if place.site or place.periods else 0 * site
         halves = weight * is_labelled, weight * ~is_labelled
         labelled = effective_weights(halves[0], domain, y, rows.proba)
-        for_means = (effective_weights(w, site, None, rows.proba) for w in halves)
-        grown = grown.see(table, site, *for_means)
+        grown = grown.see(table, site, *(effective_weights(w, domain) for w in halves))
 
         periods, batches, panel = place.periods, [], grown._with_priors()
         when: list[tuple[float, Any, Array]] = [(NOW, None, np.arange(len(y)))]

@@ -273,8 +273,9 @@ class DomainAdapter(DomainWrapper):
             the labelled rows must in the end be a random sample. Without labels, a new
             site moves only as far as the old sites' means predicted their offsets.
         sample_weight : array-like of shape (n_samples,), default=None
-            How much of its site's population each row stands for. The scale is free in
-            each site and period.
+            How much of its site's population each row stands for. The scale is free,
+            and may differ between sites and periods. So a thinned class must come in
+            one call with rows of another.
         sample_domain : array-like of shape (n_samples,) or label, default=None
             The site of each row, or of all. An unknown site is a new one. So are all
             rows without a site together, unless `fit` had only periods.
@@ -299,6 +300,12 @@ class DomainAdapter(DomainWrapper):
             raise ValueError(_needs_domains("Without labels, adapt"))
         labels = read_gappy_labels(y, self.classes_, n_rows)
         weight = check_summable_weights(sample_weight, n_rows)
+        is_used = (labels >= 0) & (weight > 0)
+        if (weight[is_used] != 1).any() and np.ptp(labels[is_used]) == 0:
+            warn(
+                "The weighted labels are all of one class, so they count as if that "
+                "class was not thinned. If it was, pass them with rows of another."
+            )
         model.check_place(place)
         adapted = copy(self)
         findings: list[list[str]] = []
@@ -310,7 +317,7 @@ class DomainAdapter(DomainWrapper):
             self._warn_of_gross_faults(X, rows.proba)
         model = model.add(rows, table, labels, weight, place, *findings)
         adapted._state = to_state(model)
-        adapted.label_weight_ += float(np.count_nonzero(weight[labels >= 0]))
+        adapted.label_weight_ += float(is_used.sum())
         adapted._is_adapted = True
         adapted.__dict__.pop("_corrected_proba", None)
         return adapted

@@ -388,11 +388,12 @@ def _notes(found: logit.Coefficients, names: Array) -> list[str]:
         "class weights. The columns after it describe plain.",
         "flip_radius is the smallest KL shift of the rows that reverses the effect.",
     ]
-    if n_sets := found.level_set.max():
-        sets = [f"({listed(found.level_set == k + 1)})" for k in range(n_sets)]
+    if n_sets := int(found.level_set.max()):
+        sets = [f"({listed(found.level_set == k + 1)})" for k in range(n_sets)[:_NAMED]]
+        more = f" and {n_sets - _NAMED:,} more" * (n_sets > _NAMED)
         notes.append(
-            f"{', '.join(sets)} are collinear levels. Each is measured from the mean "
-            "of those in its brackets that have an estimate, not from a reference."
+            f"{', '.join(sets)}{more} are collinear levels. Each is measured from the "
+            "mean of its set's estimates, and not from a reference level."
         )
     return notes + [
         note.format(listed(found.reason == reason))

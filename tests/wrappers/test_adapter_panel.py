@@ -22,11 +22,11 @@ from sklearn.preprocessing import StandardScaler
 
 from skrobust import DomainAdapter
 from skrobust._input._periods import read_periods
-from skrobust._monitoring._calibration import effective_weights
 from skrobust._monitoring._features import screen, steady_columns
 from skrobust._monitoring._names import MAX_OLD_PERIODS, warn_of_odd_steps
 from skrobust._monitoring._panel import Period
 from skrobust._monitoring._pooled import pooled_calibration
+from skrobust._monitoring._weights import effective_weights
 from skrobust.inspection import validate_domains
 
 LOGISTIC = LogisticRegression(solver="newton-cholesky")
@@ -299,6 +299,28 @@ def test_thinned_non_events_are_weighted_back_in_tiny_cells(n_rows):
     assert_allclose(found / weight, found[0] / weight[0], 1e-4)
 
 
+def test_weights_that_differ_within_a_class_are_kept_in_small_cells():
+    rows, rng = draw(range(300), 20, base=-4), np.random.default_rng(0)
+    weight = np.where((rows.y == 1) | (rows.X[:, 0] > 1), 1.0, 10)
+    weight *= rng.random(len(weight)) < 1 / weight
+    cell, proba = rows.site + N_SITES * rows.period, np.c_[1 - rows.risk, rows.risk]
+    found = effective_weights(weight, cell, rows.y, proba)
+    assert_allclose(found @ rows.y, found @ rows.risk, rtol=0.07)
+
+
+def test_weights_near_zero_count_about_as_zero_does():
+    is_out = (NEW.site == 0) & (np.arange(len(NEW.y)) % 2 == 0)
+    proba = np.c_[1 - NEW.risk, NEW.risk]
+    found = effective_weights(np.where(is_out, 1e-12, 1), NEW.site, NEW.y, proba)
+    assert_allclose(found, ~is_out, atol=0.15)
+
+
+def test_weights_of_one_class_alone_draw_a_warning(fitted):
+    rows = NEW.take(NEW.y == 0)
+    with pytest.warns(UserWarning, match="all of one class"):
+        fitted.adapt(rows.X, rows.y, np.full(len(rows.y), 10))
+
+
 def test_months_of_small_thinned_sites_keep_their_prevalence():
     rows, rng = draw(range(6), 400, base=-5), np.random.default_rng(0)
     rows = rows._replace(site=np.arange(len(rows.y)) % 4800 // 30)
@@ -546,8 +568,13 @@ class TestTheReport:
         model = adapt(adapt(fitted, NEW), opened._replace(site=opened.site + N_SITES))
         assert model.report()._notes[0] == adapt(fitted, NEW).report()._notes[0]
         alone = adapt(fitted, opened._replace(site=opened.site + N_SITES)).report()
-        expected = fitted.report()._notes[0].replace("period 4", "periods 4 to 5")
-        assert alone._notes[0] == expected
+        assert alone._notes[0] == fitted.report()._notes[0]
+
+    def test_a_small_sample_that_lost_its_events_is_noted(self, fitted):
+        rows = draw([5], 10)
+        note = adapt(fitted, rows._replace(y=0 * rows.y)).report()._notes[0]
+        assert "0.00 in period 5" in note
+        assert "check the labels" in note
 
     def test_one_early_label_does_not_clear_the_note(self, fitted):
         model = adapt(fitted, NEW._replace(y=NEW.y * (np.arange(len(NEW.y)) % 10 < 3)))
