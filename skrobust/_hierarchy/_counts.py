@@ -1,9 +1,13 @@
 """Turn weighted rows into the plain counts that each domain is worth."""
 
 import numpy as np
+from scipy import sparse
 
 from skrobust._hierarchy._families import PRIOR_EVENTS
 from skrobust._typing import Array
+
+# In rows. Where no domain has two classes, weights then differ by class, not by domain.
+_DOMAIN_RIDGE = 1e-6
 
 
 def effective_counts(
@@ -72,12 +76,27 @@ def relative_weights(weight: Array | None, domain: Array, y: Array | None) -> Ar
     """
     if weight is None or np.ptp(weight) == 0:
         return np.ones(len(domain))
-    weight = within_class = weight / weight.max()
-    if y is not None:
-        y = np.unique(y, return_inverse=True)[1]
-        within_class = weight / _typical(weight, y)[y]
-    weight = weight / _typical(within_class, domain)[domain]
+    weight = weight / weight.max()
+    own = weight if y is None else weight / class_factors(weight, domain, y)
+    weight *= (np.bincount(domain, own) / np.bincount(domain, own**2))[domain]
     return weight / typical_weight(weight)
+
+
+def class_factors(weight: Array, domain: Array, y: Array) -> Array:
+    """Return what each row's class adds to its positive weight, as a factor.
+
+    Classes are compared within domains, by a two-way analysis of the log mean weights.
+    Over all rows, a heavy domain without events would look like thinned non-events.
+    """
+    y = np.unique(y, return_inverse=True)[1]
+    counts, logs = (
+        sparse.csr_array((terms, (domain, y))) for terms in (np.ones(len(y)), weight)
+    )
+    logs.data = counts.data * np.log(logs.data / counts.data)
+    shares = counts.T / (counts.sum(axis=1) + _DOMAIN_RIDGE)
+    within = np.diag(counts.sum(axis=0)) - shares @ counts
+    effects = np.linalg.lstsq(within, logs.sum(axis=0) - shares @ logs.sum(axis=1))[0]
+    return np.exp(effects - effects.max())[y]
 
 
 def typical_weight(weight: Array) -> float:
@@ -112,7 +131,3 @@ def unseen_share(n_events: float) -> float:
     It fades as events are seen, since noise that is overstated hides the spread.
     """
     return PRIOR_EVENTS / (1 + PRIOR_EVENTS * n_events)
-
-
-def _typical(weight: Array, group: Array) -> Array:
-    return np.bincount(group, weight**2) / np.bincount(group, weight)

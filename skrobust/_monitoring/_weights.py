@@ -6,12 +6,10 @@ would cancel the other two, and so bias the risks of small sites.
 """
 
 import numpy as np
-from scipy import sparse
 
+from skrobust._hierarchy._counts import class_factors
 from skrobust._typing import Array
 
-# In rows. Where no cell has two classes, their weights then differ by class, not cell.
-_CELL_RIDGE = 1e-6
 # A cell's design effect starts from so many rows like all the others. With none, sites
 # of five rows that kept all their alerts had risks 18% too high.
 _PRIOR_ROWS = 20
@@ -30,7 +28,7 @@ def effective_weights(
     if len(kept) == 0 or weight[kept].min() == 1:
         return scaled
     weight, cell = weight[kept], np.unique(cell[kept], return_inverse=True)[1]
-    of_class = 1.0 if y is None else _class_factors(weight, cell, y[kept])
+    of_class = 1.0 if y is None else class_factors(weight, cell, y[kept])
     weight /= _cell_factors(weight / of_class, cell)
     own = weight / of_class
     total, squares = (
@@ -43,18 +41,6 @@ def effective_weights(
         weight *= (weight @ residuals) / (weight**2 @ residuals)
     scaled[kept] = weight
     return scaled
-
-
-def _class_factors(weight: Array, cell: Array, y: Array) -> Array:
-    """Return each row's factor, from a two-way analysis of the log mean weights."""
-    counts = sparse.csr_array((np.ones(len(y)), (cell, y)))
-    pairs = np.unique(cell * counts.shape[1] + y, return_inverse=True)[1]
-    logs = np.log(np.bincount(pairs, weight) / np.bincount(pairs))[pairs]
-    size = counts.sum(axis=1) + _CELL_RIDGE
-    within = np.diag(counts.sum(axis=0)) - (counts.T / size) @ counts
-    sums = np.bincount(y, logs - (np.bincount(cell, logs) / size)[cell])
-    effects = np.linalg.lstsq(within, sums)[0][y]
-    return np.exp(effects - effects.max())
 
 
 def _cell_factors(weight: Array, cell: Array) -> Array:

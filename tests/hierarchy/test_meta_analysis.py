@@ -151,3 +151,11 @@ def test_the_dispersion_is_the_variance_within_domains_over_the_mean():
     rng, domain = np.random.default_rng(0), np.arange(5000).repeat(4)
     losses, ones = rng.gamma(rng.gamma(9, 0.03, 5000)[domain], 2), np.ones(20_000)
     assert_allclose(poisson_dispersion(losses, ones, domain, ones, 1.0), 2, 0.05)
+
+
+def test_a_heavy_domain_without_events_counts_as_its_rows():
+    domain = np.arange(5).repeat(100)
+    y = 1 * ((np.arange(500) % 10 == 0) & (domain > 0))
+    weight = np.where(domain == 0, 20.0, 1.0)
+    events, trials = effective_counts(y == 1, y >= 0, domain, weight, y=y)
+    assert_allclose([events, trials], [[0, 10, 10, 10, 10], [100] * 5], 1e-5)
