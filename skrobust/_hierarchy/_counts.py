@@ -8,6 +8,12 @@ from skrobust._typing import Array
 
 # In rows. Where no domain has two classes, weights then differ by class, not by domain.
 _DOMAIN_RIDGE = 1e-6
+# In standard errors: Efron and Morris's limited translation. Without it, one small
+# domain on a scale of its own keeps that scale.
+_MAX_SHRINKAGE = 2.0
+# A domain's design effect starts from so many rows like all the others. Read from
+# five rows alone, it biased an audit of alerts by a quarter.
+_PRIOR_ROWS = 20
 
 
 def effective_counts(
@@ -70,33 +76,52 @@ def poisson_dispersion(
 def relative_weights(weight: Array | None, domain: Array, y: Array | None) -> Array:
     """Rescale positive weights so that they sum to the effective number of rows.
 
-    A factor that a whole domain shares says nothing of that domain, and is taken out.
-    The class indices `y` keep a small domain that lacks a heavy class from seeming to
-    have such a factor. `domain` numbers the domains from 0, and each number occurs.
+    A weight has a factor for its class in `y`, one for its domain, and the row's own.
+    The domain's says nothing of that domain, and is taken out. Read from a few rows
+    alone, it would cancel the other two, and so bias small domains. `domain` numbers
+    the domains from 0, and each number occurs.
     """
     if weight is None or np.ptp(weight) == 0:
         return np.ones(len(domain))
     weight = weight / weight.max()
-    own = weight if y is None else weight / class_factors(weight, domain, y)
-    weight *= (np.bincount(domain, own) / np.bincount(domain, own**2))[domain]
+    of_class = 1.0 if y is None else _class_factors(weight, domain, y)
+    weight /= _domain_factors(weight / of_class, domain)[domain]
+    own = weight / of_class
+    total, squares = (
+        np.bincount(domain, part) + _PRIOR_ROWS * part.mean() for part in (own, own**2)
+    )
+    weight *= (total / squares)[domain]
     return weight / typical_weight(weight)
 
 
-def class_factors(weight: Array, domain: Array, y: Array) -> Array:
-    """Return what each row's class adds to its positive weight, as a factor.
+def _class_factors(weight: Array, domain: Array, y: Array) -> Array:
+    """Return the typical weight of each row's class, with the domains on one scale.
 
-    Classes are compared within domains, by a two-way analysis of the log mean weights.
-    Over all rows, a heavy domain without events would look like thinned non-events.
+    Else a heavy domain without events would look like thinning. That scale needs rough
+    class factors, which come from a two-way analysis of the log weights.
     """
-    y = np.unique(y, return_inverse=True)[1]
-    counts, logs = (
-        sparse.csr_array((terms, (domain, y))) for terms in (np.ones(len(y)), weight)
-    )
-    logs.data = counts.data * np.log(logs.data / counts.data)
-    shares = counts.T / (counts.sum(axis=1) + _DOMAIN_RIDGE)
-    within = np.diag(counts.sum(axis=0)) - shares @ counts
-    effects = np.linalg.lstsq(within, logs.sum(axis=0) - shares @ logs.sum(axis=1))[0]
-    return np.exp(effects - effects.max())[y]
+    y, logs = np.unique(y, return_inverse=True)[1], np.log(weight)
+    counts = sparse.csr_array((np.ones(len(y)), (domain, y)))
+    size = counts.sum(axis=1) + _DOMAIN_RIDGE
+    within = np.diag(counts.sum(axis=0)) - (counts.T / size) @ counts
+    sums = np.bincount(y, logs - (np.bincount(domain, logs) / size)[domain])
+    effects = np.linalg.lstsq(within, sums)[0]
+    rough = np.exp(effects - effects.max())[y]
+    weight = weight / _domain_factors(weight / rough, domain)[domain]
+    return (np.bincount(y, weight**2) / np.bincount(y, weight))[y]
+
+
+def _domain_factors(weight: Array, domain: Array) -> Array:
+    """Return each domain's mean weight, shrunk as a log-normal random effect."""
+    size, n_rows = np.bincount(domain), len(weight)
+    means = np.bincount(domain, weight) / size
+    within = np.sum((weight / means[domain] - 1) ** 2) / max(n_rows - len(size), 1)
+    gaps = np.log(means) - size @ np.log(means) / n_rows
+    excess = size @ gaps**2 - (len(size) - 1) * within
+    between = max(excess, 0) / np.maximum(n_rows - size @ size / n_rows, 1)
+    noise = within / size + np.finfo(float).tiny
+    limit = _MAX_SHRINKAGE * np.sqrt(noise)
+    return means * np.exp(-np.clip(gaps * noise / (between + noise), -limit, limit))
 
 
 def typical_weight(weight: Array) -> float:

@@ -16,6 +16,8 @@ from skrobust._typing import Array
 # The chance of a false alarm that all sites share, for their labels and their feeds.
 LABEL_LEVEL, FEED_LEVEL = 0.04, 0.01
 CONFIDENCE = 0.9
+# An alarm stands until the site's next labels or rows, for at most this many periods.
+N_RECENT = 3
 # A site is suspect from this share of its limit on.
 _SUSPECT = 0.75
 # Variances without the worst labels are too small by selection, so those of all labels

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit, log_softmax, softmax
 
+from skrobust._hierarchy._counts import relative_weights
 from skrobust._newton import newton
 from skrobust._typing import Array
 
@@ -123,3 +124,23 @@ def probabilities(logits: Array) -> Array:
         return expit(np.concatenate([-logits, logits], axis=-2))
     risks = expit(logits)
     return np.divide(risks, risks.sum(axis=-2, keepdims=True), out=risks)
+
+
+def effective_weights(
+    weight: Array, cell: Array, y: Array | None = None, proba: Array | None = None
+) -> Array:
+    """Scale each cell's weights, so that their sum tells as much as so many rows.
+
+    Kish's design effect would do if all rows told alike. But those with large residuals
+    tell the most, and they have small weights where a common class was thinned.
+    """
+    kept, scaled = np.flatnonzero(weight / (weight.max() or 1)), np.zeros(len(weight))
+    if len(kept) == 0:
+        return scaled
+    cell, y = np.unique(cell[kept], return_inverse=True)[1], y if y is None else y[kept]
+    weight = relative_weights(weight[kept], cell, y)
+    if y is not None and proba is not None:
+        squares = (1 - proba[kept, y]) ** 2 + np.finfo(float).eps
+        weight *= (weight @ squares) / (weight**2 @ squares)
+    scaled[kept] = weight
+    return scaled

@@ -32,6 +32,7 @@ from skrobust._input._rows import take_rows
 from skrobust._input._values import as_keys
 from skrobust._monitoring._calibration import (
     Calibration,
+    effective_weights,
     log_floored,
     probabilities,
 )
@@ -48,7 +49,6 @@ from skrobust._monitoring._new_site import Labelled, MeansRegression, NewSite, r
 from skrobust._monitoring._panel import PAST, Panel, split_by
 from skrobust._monitoring._ranking import validated_ranking
 from skrobust._monitoring._recalibration import Recalibration
-from skrobust._monitoring._weights import effective_weights
 from skrobust._typing import Array, Data, Estimator
 from skrobust._validation._functions import read_positive
 

@@ -9,11 +9,10 @@ import numpy as np
 
 from skrobust._hierarchy._grouped_labels import Likelihood, group_labels, summing_matrix
 from skrobust._hierarchy._mixed_model import Effects, laplace
-from skrobust._monitoring._calibration import Rows, log_floored
+from skrobust._monitoring._calibration import Rows, effective_weights, log_floored
 from skrobust._monitoring._features import Features
 from skrobust._monitoring._panel import Panel, split_by
 from skrobust._monitoring._prediction import Predictor
-from skrobust._monitoring._weights import effective_weights
 from skrobust._typing import Array, Data
 
 # The ridge penalties that are tried, over the largest squared singular value.

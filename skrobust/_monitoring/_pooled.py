@@ -13,6 +13,7 @@ from scipy.special import expit, logit, stdtrit
 from scipy.stats import median_abs_deviation
 
 from skrobust._hierarchy._grouped_labels import GroupedLabels
+from skrobust._monitoring._alarms import LABEL_LEVEL, N_RECENT
 from skrobust._monitoring._panel import Period
 from skrobust._typing import Array
 from skrobust._validation._event_scores import ratio
@@ -21,8 +22,8 @@ from skrobust._validation._event_scores import ratio
 _N_BASELINE = 12
 # With fewer earlier periods, the limit is 16 standard errors or infinite.
 _MIN_BASELINE = 3
-# While late labels trickle in, the latest periods are also tested as one, up to this
-# share of a usual period's. Else one early label would clear the period before.
+# A warning stands until later periods have this share of its labels. Else one early
+# label would clear it.
 _MIN_SHARE = 0.25
 # An earlier period so many robust standard deviations out was itself a fault, and would
 # hide the next. Hampel's usual 3 drops sound periods too often from so short a past.
@@ -32,8 +33,9 @@ _OUTLIER = 5.0
 class PooledCalibration(NamedTuple):
     """All sites with a past, beside that past."""
 
-    periods: list[Period]  # that count as the latest
-    ratios: Array  # (2,) observed over expected in those, and before
+    period: Period
+    n_labels: int
+    ratios: Array  # (2,) observed over expected in it, and before
     # (1,) for those events, and with many classes (1 + n_classes,) for each class too
     is_beyond: Array
     has_baseline: bool  # whether the past is long enough to judge by
@@ -48,36 +50,23 @@ class _Comparison(NamedTuple):
     concentration: Array  # 1 over the effective number of sites
 
 
-def pooled_calibration(
-    periods: Sequence[Period], level: float
-) -> PooledCalibration | None:
-    """Hold the latest labels against the past. All tests share the `level` equally."""
+def pooled_calibration(periods: Sequence[Period]) -> PooledCalibration | None:
+    """Return the latest period's result, or else a recent warning that still stands."""
     periods = [period for period in periods if period.totals[1].any()]
-    sizes = np.trim_zeros(_count_known(periods), "b")
-    if len(sizes) == 0:
-        return None
-    usual = np.median(sizes[1:][-_N_BASELINE:])
-    windows = sorted({1, 1 + np.sum(sizes[::-1].cumsum() < _MIN_SHARE * usual)})
-    for n_latest in windows:
-        used = periods[: len(sizes)][-n_latest - _N_BASELINE :]
-        found = _test_classes(used, n_latest, level / len(windows))
-        if found and found.is_beyond.any():
-            break
-    return found
+    latest, n_since = None, 0.0
+    for t in range(len(periods))[::-1][:N_RECENT]:
+        size = periods[t].totals[1].sum()
+        if n_since >= _MIN_SHARE * size:
+            continue
+        if found := _test_classes(periods[: t + 1][-1 - _N_BASELINE :]):
+            if found.is_beyond.any():
+                return found
+            latest, n_since = latest or found, n_since + size
+    return latest
 
 
-def _count_known(periods: Sequence[Period]) -> Array:
-    """Return each period's number of labels at sites that had some before."""
-    known, sizes = np.empty(0, np.intp), []
-    for period in periods:
-        sizes.append(period.totals[1] @ np.isin(period.sites, known))
-        known = np.union1d(known, period.sites[period.totals[1] > 0])
-    return np.array(sizes)
-
-
-def _test_classes(
-    periods: list[Period], n_latest: int, level: float
-) -> PooledCalibration | None:
+def _test_classes(periods: list[Period]) -> PooledCalibration | None:
+    """Hold the last period against the others. All classes share one level."""
     sites = np.unique(np.concatenate([period.sites for period in periods]))
     n_problems = len(periods[0].labels.count)
 
@@ -86,15 +75,17 @@ def _test_classes(
         for t, one in enumerate(periods):
             own = one.totals[1:] if problem is None else _totals(one.labels, problem)
             sums[:, t, sites.searchsorted(one.sites)] = own
-        return sums[:, -n_latest:].sum(axis=1, keepdims=True), sums[:, :-n_latest]
+        return sums[:, -1:], sums[:, :-1]
 
     problems = [None, *range(n_problems * (n_problems > 1))]
-    found = [_test(*series(problem), level / len(problems)) for problem in problems]
+    found = [_test(*series(one), LABEL_LEVEL / len(problems)) for one in problems]
     (ratios, _, n_earlier), is_beyond = found[0], np.array([one[1] for one in found])
     if not np.isfinite(ratios).all():
         return None
-    has_baseline = n_earlier >= _MIN_BASELINE
-    return PooledCalibration(periods[-n_latest:], ratios, is_beyond, has_baseline)
+    last, has_baseline = periods[-1], n_earlier >= _MIN_BASELINE
+    known = np.concatenate([one.sites[one.totals[0] > 0] for one in periods[:-1]])
+    n_labels = int(last.totals[0] @ np.isin(last.sites, known))
+    return PooledCalibration(last, n_labels, ratios, is_beyond, has_baseline)
 
 
 def _totals(labels: GroupedLabels, problem: int) -> Array:

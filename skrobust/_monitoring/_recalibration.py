@@ -11,7 +11,7 @@ from skrobust._inner import check_finite_proba, predict_proba, sorted_classes, u
 from skrobust._input._domains import Domains
 from skrobust._input._keys import Keys
 from skrobust._input._values import as_keys
-from skrobust._monitoring._calibration import Calibration, Rows
+from skrobust._monitoring._calibration import Calibration, Rows, effective_weights
 from skrobust._monitoring._features import Features, source_table
 from skrobust._monitoring._names import (
     check_axis,
@@ -22,7 +22,6 @@ from skrobust._monitoring._names import (
 from skrobust._monitoring._new_site import NewSite
 from skrobust._monitoring._panel import NOW, Panel, split_by
 from skrobust._monitoring._prediction import Predictor
-from skrobust._monitoring._weights import effective_weights
 from skrobust._typing import Array, Data, Estimator
 
 # The first two sites have no name: any that is unknown, which never has labels, and

@@ -12,7 +12,7 @@ from skrobust._display._wording import count_of, name_domains
 from skrobust._input._groups import as_column
 from skrobust._input._periods import place_in_time
 from skrobust._input._values import as_array, as_keys, as_objects, canonical, sort_keys
-from skrobust._monitoring._alarms import CONFIDENCE, LABEL_LEVEL, follow_sites
+from skrobust._monitoring._alarms import CONFIDENCE, N_RECENT, follow_sites
 from skrobust._monitoring._panel import NOW, Panel, Period
 from skrobust._monitoring._pooled import PooledCalibration, pooled_calibration
 from skrobust._monitoring._ranking import latest_ranking
@@ -23,8 +23,6 @@ from skrobust._validation._functions import read_positive
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# An alarm stands until the site's next labels or rows, for at most this many periods.
-_N_RECENT = 3
 # The sites or classes that a note names.
 _MAX_NAMED = 8
 # A plot's colours reach from 1 / _MAX_RATIO to _MAX_RATIO.
@@ -144,7 +142,7 @@ def make_report(
     def latest(present: Array) -> tuple[tuple[Array, Array], Array]:
         """Return each site's last cell that is present, and whether that is recent."""
         places = len(periods) - 1 - present[:, ::-1].argmax(axis=1) * (period is None)
-        oldest = np.r_[0, np.flatnonzero(present.any(axis=0))][-_N_RECENT:][0]
+        oldest = np.r_[0, np.flatnonzero(present.any(axis=0))][-N_RECENT:][0]
         return (np.arange(len(sites)), places), places >= oldest
 
     (labelled, is_recent), (fed, is_fed) = map(
@@ -161,7 +159,7 @@ def make_report(
     titles = [_title(one) for one in periods]
     ranking, notes = latest_ranking(periods, model.ranking), []
     needs_refit = ranking is not None and ranking[2]
-    if pooled := pooled_calibration(periods, LABEL_LEVEL):
+    if pooled := pooled_calibration(periods):
         notes.append(_note_all_sites(pooled, classes))
     if ranking:
         notes.append(
@@ -187,8 +185,7 @@ def make_report(
 
 
 def _note_all_sites(pooled: PooledCalibration, classes: Array) -> str:
-    first, last = _title(pooled.periods[0]), _title(pooled.periods[-1])
-    when = f"period {last}" if first == last else f"periods {first} to {last}"
+    when = f"period {_title(pooled.period)} ({count_of(pooled.n_labels, 'label')})"
     now, before = pooled.ratios
     note = f"All sites with a past: {now:.2f} in {when}, and {before:.2f} before."
     if not pooled.is_beyond.any():

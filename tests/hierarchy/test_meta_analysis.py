@@ -7,7 +7,11 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 from skrobust._hierarchy import _meta_analysis as model
-from skrobust._hierarchy._counts import effective_counts, poisson_dispersion
+from skrobust._hierarchy._counts import (
+    effective_counts,
+    poisson_dispersion,
+    relative_weights,
+)
 from skrobust._hierarchy._families import POSITIVE, SHARE, UNBOUNDED, family_of
 from skrobust._hierarchy._meta_analysis import Layout, forecast
 
@@ -159,3 +163,26 @@ def test_a_heavy_domain_without_events_counts_as_its_rows():
     weight = np.where(domain == 0, 20.0, 1.0)
     events, trials = effective_counts(y == 1, y >= 0, domain, weight, y=y)
     assert_allclose([events, trials], [[0, 10, 10, 10, 10], [100] * 5], 1e-5)
+
+
+@pytest.mark.parametrize("design", ["alerts", "strata", "thinned"])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_small_domains_on_their_own_scales_keep_the_weighted_prevalence(design, spread):
+    rng, domain = np.random.default_rng(0), np.arange(3000).repeat(100)
+    x = rng.normal(size=len(domain))
+    y = 1 * (1.5 * x + rng.logistic(size=len(x)) > 4.3)
+    is_whole = {"alerts": x > 1.28, "strata": rng.random(len(x)) < 0.1, "thinned": y}
+    weight = np.where(is_whole[design], 1, 20)
+    kept = rng.random(len(x)) < 1 / weight
+    weight, y = weight[kept], y[kept]
+    domain = np.unique(domain[kept], return_inverse=True)[1]
+    found = relative_weights(weight * rng.lognormal(0, spread, 3000)[domain], domain, y)
+    assert_allclose(*(np.average(y, weights=w) for w in (found, weight)), rtol=0.1)
+
+
+@pytest.mark.parametrize("scale", [0.01, 100])
+def test_one_small_domain_on_its_own_scale_counts_as_about_its_rows(scale):
+    rng, domain = np.random.default_rng(0), np.arange(11).repeat([1000] * 10 + [50])
+    weight = rng.lognormal(0, 0.7, len(domain)) * np.where(domain == 10, scale, 1)
+    found = relative_weights(weight, domain, np.arange(len(domain)) % 2)
+    assert_allclose(np.bincount(domain, found)[-1], 50 * np.exp(-0.49), rtol=0.25)

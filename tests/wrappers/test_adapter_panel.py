@@ -22,11 +22,11 @@ from sklearn.preprocessing import StandardScaler
 
 from skrobust import DomainAdapter
 from skrobust._input._periods import read_periods
+from skrobust._monitoring._calibration import effective_weights
 from skrobust._monitoring._features import screen, steady_columns
 from skrobust._monitoring._names import MAX_OLD_PERIODS, warn_of_odd_steps
 from skrobust._monitoring._panel import Period
 from skrobust._monitoring._pooled import pooled_calibration
-from skrobust._monitoring._weights import effective_weights
 from skrobust.inspection import validate_domains
 
 LOGISTIC = LogisticRegression(solver="newton-cholesky")
@@ -579,7 +579,7 @@ class TestTheReport:
     def test_one_early_label_does_not_clear_the_note(self, fitted):
         model = adapt(fitted, NEW._replace(y=NEW.y * (np.arange(len(NEW.y)) % 10 < 3)))
         note = adapt(model, draw([6]).take([0])).report()._notes[0]
-        assert "in periods 5 to 6" in note
+        assert "in period 5 (1,200 labels)" in note
         assert "check the labels" in note
         assert "check the labels" not in adapt(model, draw([6])).report()._notes[0]
 
@@ -620,7 +620,7 @@ class TestTheReport:
         sites = np.arange(totals.shape[-1])
         labels = SimpleNamespace(count=[None])  # two classes need only the totals
         periods = [Period(0, None, sites, labels, 1.0 * one, {}) for one in totals]
-        found = pooled_calibration(periods, 0.04)
+        found = pooled_calibration(periods)
         return *found.ratios, found.is_beyond[0]
 
     def test_a_site_with_one_earlier_label_hides_no_change(self):
