@@ -111,10 +111,9 @@ def _test(now: Array, past: Array, level: float) -> tuple[Array, bool, int]:
     # That may all be the sites' own noise, of which fewer sites cancel less.
     usual = np.average(concentrations, weights=1 / variances)
     between *= np.maximum(latest.concentration / usual, 1)
-    limit = stdtrit(len(changes) - 1, 1 - level / 2) * np.sqrt(
-        between + latest.variance
-    )
-    return latest.ratios[:, 0], bool(abs(latest.change[0]) > limit[0]), len(changes)
+    statistic = abs(latest.change) / np.sqrt(between + latest.variance)
+    limit = stdtrit(len(changes) - 1, 1 - level / 2)
+    return latest.ratios[:, 0], bool(statistic[0] > limit), len(changes)
 
 
 def _compare(now: Array, others: Array) -> _Comparison:
@@ -123,9 +122,8 @@ def _compare(now: Array, others: Array) -> _Comparison:
     Each has the sizes, events and expected events, as (3, n_periods, n_sites).
     """
     both = np.stack([now, others], axis=1).clip(min=0)
-    shares = np.nan_to_num(
-        ratio(both[0, ::-1], both[0].sum(axis=0))
-    )  # weight over size
+    # A site's weight over its size.
+    shares = np.nan_to_num(ratio(both[0, ::-1], both[0].sum(axis=0)))
     size, observed, expected = np.vecdot(both, shares)
     size = np.where(size > 0, size, np.nan)
     log_odds = logit((np.array([observed, expected]) + 0.5) / (size + 1))
