@@ -677,7 +677,7 @@ class TestTheReport:
 
     def test_one_site_that_sends_its_labels_first_does_not_speak_for_all(self):
         rng, sizes = np.random.default_rng(0), np.full((9, 20), 300)
-        sizes[-1] = 2000 * (np.arange(20) == 0)
+        sizes[-1, 1:] = 0
         risks = expit(rng.normal(0, 0.3, (200, *sizes.shape)))
         found = [self.pooled(sizes, rng.binomial(sizes, p), sizes / 2) for p in risks]
         assert np.mean(found, axis=0)[2] < 0.12  # the variance rests on few periods
