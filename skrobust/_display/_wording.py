@@ -26,6 +26,12 @@ def count_of(count: int, thing: str) -> str:
     return f"{count:,} {thing}" + "s" * int(count != 1)
 
 
+def list_first(names: list[str], limit: int) -> str:
+    """Return the first few names, and the count of any others."""
+    more = f" and {len(names) - limit:,} more" * (len(names) > limit)
+    return ", ".join(names[:limit]) + more
+
+
 def name_domains(names: Array) -> list[str]:
     """Return each domain's name as one line of text."""
     return [" ".join(_name(name).split()) for name in names]

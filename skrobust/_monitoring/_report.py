@@ -8,7 +8,7 @@ import numpy as np
 
 from skrobust._display._plot import BAND, axes_or_new, legend_above, named_lines
 from skrobust._display._table import Table
-from skrobust._display._wording import count_of, name_domains
+from skrobust._display._wording import count_of, list_first, name_domains
 from skrobust._input._groups import as_column
 from skrobust._input._periods import place_in_time
 from skrobust._input._values import as_array, as_keys, as_objects, canonical, sort_keys
@@ -190,8 +190,8 @@ def _note_all_sites(pooled: PooledCalibration, classes: Array) -> str:
     note = f"All sites with a past: {now:.2f} in {when}, and {before:.2f} before."
     if not pooled.is_beyond.any():
         return note + " The past is too short to judge by." * (not pooled.has_baseline)
-    changed = classes[np.flatnonzero(pooled.is_beyond[1:])]
-    what = f"The rate of class {_listed(changed)}" if len(changed) else "That"
+    changed = name_domains(classes[np.flatnonzero(pooled.is_beyond[1:])])
+    what = f"The rate of class {list_first(changed, _MAX_NAMED)}" if changed else "That"
     return f"{note} {what} is beyond the usual variation: check the labels."
 
 
@@ -199,7 +199,7 @@ def _note_earlier_labels(domain: Array, places: Array, titles: list[str]) -> lis
     """Say which sites' figures are not of the last period."""
     notes = []
     for place in np.unique(places[places < len(titles) - 1])[::-1].tolist():
-        listed = _listed(domain[places == place])
+        listed = list_first(name_domains(domain[places == place]), _MAX_NAMED)
         notes.append(f"The latest labels are of period {titles[place]} at {listed}.")
     return notes
 
@@ -216,11 +216,6 @@ def _find_time(panel: Panel, period: Any) -> float:
         f"period={period!r} is none of the model's, which are {known}. Of hundreds of "
         "periods, fit keeps runs, each named by its last."
     )
-
-
-def _listed(names: Array) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" * (len(names) > _MAX_NAMED)
-    return ", ".join(name_domains(names[:_MAX_NAMED])) + more
 
 
 def _title(period: Period) -> str:

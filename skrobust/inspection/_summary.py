@@ -12,7 +12,7 @@ from sklearn.utils import check_scalar
 
 from skrobust._display._plot import draw_intervals, legend_above, named_lines
 from skrobust._display._table import Table
-from skrobust._display._wording import count_of, name_domains
+from skrobust._display._wording import count_of, list_first, name_domains
 from skrobust._inner import transform, unwrap
 from skrobust._input._dask import refuse_dask
 from skrobust._input._groups import as_column, read_groups, warn_of_reordered
@@ -378,9 +378,7 @@ def _read_sites(sample_domain: Data, n_rows: int, kept: Array | slice) -> Array 
 
 def _notes(found: logit.Coefficients, names: Array) -> list[str]:
     def listed(mask: Array) -> str:
-        chosen = name_domains(names[mask.any(axis=0)])
-        more = f" and {len(chosen) - _NAMED:,} more" * (len(chosen) > _NAMED)
-        return ", ".join(chosen[:_NAMED]) + more
+        return list_first(name_domains(names[mask.any(axis=0)]), _NAMED)
 
     notes = [
         "model is the fitted model's own value, under the key 'coefficient'.",
@@ -389,11 +387,10 @@ def _notes(found: logit.Coefficients, names: Array) -> list[str]:
         "flip_radius is the smallest KL shift of the rows that reverses the effect.",
     ]
     if n_sets := int(found.level_set.max()):
-        sets = [f"({listed(found.level_set == k + 1)})" for k in range(n_sets)[:_NAMED]]
-        more = f" and {n_sets - _NAMED:,} more" * (n_sets > _NAMED)
+        sets = [f"({listed(found.level_set == k + 1)})" for k in range(n_sets)]
         notes.append(
-            f"{', '.join(sets)}{more} are collinear levels. Each is measured from the "
-            "mean of its set's estimates, and not from a reference level."
+            f"{list_first(sets, _NAMED)} are collinear levels. Each is measured from "
+            "the mean of its set's estimates, and not from a reference level."
         )
     return notes + [
         note.format(listed(found.reason == reason))
